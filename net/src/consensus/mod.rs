@@ -1,0 +1,259 @@
+//! A replicated log led by the lowest rank: openraft for safety, and a rank policy on top.
+//!
+//! The application supplies a [`Machine`], a [`Disk`] and the list of [`Seat`]s. It proposes a
+//! command, and proposes it again whenever [`Standing::route`] changes, until its own machine has
+//! applied it. The machine must therefore treat a repeated command as a no-op.
+
+mod applier;
+mod log;
+mod policy;
+mod rpc;
+mod steer;
+mod time;
+mod types;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Config, EmptyNode, ServerState, SnapshotPolicy};
+use parking_lot::Mutex;
+use serde_bytes::ByteBuf;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+pub use applier::{Applier, Machine};
+pub use log::{Disk, Log, Write};
+pub use policy::Seat;
+pub use time::Uptime;
+pub use types::Types;
+
+use crate::codec::decode;
+use crate::{NodeId, Transport, random};
+use policy::Report;
+use rpc::{Call, Message, Wire};
+use types::{Raft, Stamped};
+
+/// Entries between snapshots, and entries kept after one for members that lag a little.
+const SNAPSHOT_EVERY: u64 = 4096;
+const KEPT_ENTRIES: u64 = 1024;
+
+/// Where this node stands in the mesh.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Standing {
+    /// A leader that is in reach and has a quorum.
+    pub leader: Option<NodeId>,
+    pub term: u64,
+    /// There is no leader, and no reason to expect one soon.
+    pub cut_off: bool,
+    /// This node has applied everything from before the leader's term.
+    pub current: bool,
+    pub voters: BTreeSet<NodeId>,
+    /// After [`Consensus::begin_leaving`]: the vote is handed on, or cannot be.
+    pub free_to_leave: bool,
+    /// Changes whenever a proposal may have been lost.
+    pub route: u64,
+    /// Why consensus stopped for good, such as a failed write to disk.
+    pub failure: Option<String>,
+}
+
+/// What the helm needs to know beyond openraft's metrics and the links.
+#[derive(Default)]
+struct Heard {
+    seats: Vec<Seat>,
+    leaving: bool,
+    reports: BTreeMap<NodeId, Report>,
+    /// When each member last sent an append, over its present link.
+    appends: BTreeMap<NodeId, Instant>,
+    relinked: BTreeSet<NodeId>,
+}
+
+struct Shared {
+    raft: Raft,
+    wire: Wire,
+    heard: Mutex<Heard>,
+    stirred: Notify,
+}
+
+/// One node's part in consensus.
+pub struct Consensus {
+    me: NodeId,
+    shared: Arc<Shared>,
+    log: Log,
+    standing: watch::Receiver<Standing>,
+    proposals: mpsc::UnboundedSender<Vec<u8>>,
+    calls: mpsc::UnboundedSender<(NodeId, u64, Call)>,
+    _tasks: JoinSet<()>,
+}
+
+fn config() -> io::Result<Config> {
+    let config = Config {
+        heartbeat_interval: policy::HEARTBEAT.as_millis() as u64,
+        // The lease is long so that slow links commit. The policy does not wait for it; openraft's
+        // own elections are only the backstop for when the voters' reports do not get through.
+        election_timeout_min: 1500,
+        election_timeout_max: 2500,
+        enable_pre_vote: Some(true),
+        // A restarted leader must win a new term, so that it has applied its log before it stamps.
+        enable_leader_restore: Some(false),
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(SNAPSHOT_EVERY),
+        max_in_snapshot_log_to_keep: KEPT_ENTRIES,
+        install_snapshot_timeout: 120_000,
+        broadcast_submitted_on_append: Some(true),
+        backoff: Some("20ms 100ms 500ms".into()),
+        ..Config::default()
+    };
+    config.validate().map_err(io::Error::other)
+}
+
+impl Consensus {
+    /// Restores `machine` from `log` and joins in. Only the founder passes `found`, and only a
+    /// blank log is affected by it.
+    pub async fn start(
+        me: NodeId,
+        found: bool,
+        transport: Arc<dyn Transport>,
+        log: Log,
+        machine: Arc<dyn Machine>,
+    ) -> io::Result<Self> {
+        let wire = Wire::new(transport, u64::from_le_bytes(random()));
+        let applier = Applier::new(machine, log.clone());
+        let raft =
+            Raft::new(me, Arc::new(config()?), wire.clone(), log.clone(), applier).await.map_err(io::Error::other)?;
+        if found && !raft.is_initialized().await.map_err(io::Error::other)? {
+            raft.initialize(BTreeMap::from([(me, EmptyNode {})])).await.map_err(io::Error::other)?;
+        }
+        let shared = Arc::new(Shared { raft, wire, heard: Mutex::default(), stirred: Notify::new() });
+        let (publisher, standing) = watch::channel(Standing::default());
+        let ((proposals, proposed), (calls, called)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let mut tasks = JoinSet::new();
+        tasks.spawn(steer::Helm::new(shared.clone(), publisher).run());
+        tasks.spawn(stamp_proposals(shared.clone(), log.clone(), proposed));
+        tasks.spawn(answer_calls(shared.clone(), called));
+        Ok(Self { me, shared, log, standing, proposals, calls, _tasks: tasks })
+    }
+
+    pub fn standing(&self) -> watch::Receiver<Standing> {
+        self.standing.clone()
+    }
+
+    /// Log time in milliseconds, as far as this node can vouch for it.
+    pub fn now(&self) -> u64 {
+        self.log.clock.now()
+    }
+
+    /// Sends a command towards the leader. False if there is none to send it to.
+    pub fn propose(&self, command: Vec<u8>) -> bool {
+        let leader = self.standing.borrow().leader;
+        match leader {
+            Some(leader) if leader == self.me => self.proposals.send(command).is_ok(),
+            Some(leader) => self.shared.wire.send(leader, &Message::Propose(ByteBuf::from(command))),
+            None => false,
+        }
+    }
+
+    /// Sets the members, in order of rank.
+    pub fn set_seats(&self, seats: Vec<Seat>) {
+        self.stir(|heard| heard.seats = seats);
+    }
+
+    /// Starts handing on this node's vote; watch for [`Standing::free_to_leave`].
+    pub fn begin_leaving(&self) {
+        self.stir(|heard| heard.leaving = true);
+    }
+
+    /// Call this for every `Up` and `Down`.
+    pub async fn handle_link_change(&self, node: NodeId, up: bool) {
+        self.shared.wire.abandon(node);
+        self.stir(|heard| {
+            heard.appends.remove(&node);
+            heard.reports.retain(|from, _| up || *from != node);
+            heard.relinked.insert(node);
+        });
+        if self.shared.raft.is_leader() {
+            self.shared.raft.trigger().reset_backoff([node]).await.ok();
+            self.shared.raft.trigger().heartbeat().await.ok();
+        }
+    }
+
+    /// Takes a frame of the consensus or snapshot channel.
+    pub fn handle_frame(&self, from: NodeId, bytes: &[u8]) -> io::Result<()> {
+        match decode(bytes)? {
+            Message::Call(number, call) => {
+                if matches!(call, Call::Append(_)) {
+                    self.shared.heard.lock().appends.insert(from, Instant::now());
+                    if self.standing.borrow().leader.is_none() {
+                        self.shared.stirred.notify_one();
+                    }
+                }
+                self.calls.send((from, number, call)).ok();
+            }
+            Message::Reply(number, reply) => self.shared.wire.handle_reply(from, number, reply),
+            Message::Propose(command) => drop(self.proposals.send(command.into_vec())),
+            Message::Report(report) => self.stir(|heard| {
+                heard.reports.insert(from, report);
+            }),
+        }
+        Ok(())
+    }
+
+    /// Stops Raft and writes out the commit point.
+    pub async fn shutdown(&self) {
+        self.shared.raft.shutdown().await.ok();
+        self.log.persist(Vec::new()).await.ok();
+    }
+
+    fn stir(&self, change: impl FnOnce(&mut Heard)) {
+        change(&mut self.shared.heard.lock());
+        self.shared.stirred.notify_one();
+    }
+}
+
+/// Calls reach Raft in their order of arrival, and none waits for the one before to reach the disk.
+async fn answer_calls(shared: Arc<Shared>, mut called: mpsc::UnboundedReceiver<(NodeId, u64, Call)>) {
+    let mut answering = FuturesUnordered::new();
+    let shared = &shared;
+    loop {
+        tokio::select! {
+            biased;
+            Some(()) = answering.next() => {}
+            Some((from, number, call)) = called.recv() => answering.push(async move {
+                if let Some(reply) = rpc::answer(&shared.raft, call).await {
+                    shared.wire.send(from, &Message::Reply(number, reply));
+                }
+            }),
+            else => return,
+        }
+    }
+}
+
+/// Appends proposals while this node leads, and drops them otherwise.
+async fn stamp_proposals(shared: Arc<Shared>, log: Log, mut proposed: mpsc::UnboundedReceiver<Vec<u8>>) {
+    let mut metrics = shared.raft.metrics();
+    let mut term_anchor = None;
+    while let Some(command) = proposed.recv().await {
+        // Log time goes on from the last stamp, so a new leader first applies all earlier terms.
+        let term = loop {
+            {
+                let seen = metrics.borrow_watched();
+                if seen.state != ServerState::Leader {
+                    break None;
+                }
+                if seen.last_applied.is_some_and(|id| id.leader_id.term == seen.current_term) {
+                    break Some(seen.current_term);
+                }
+            }
+            if metrics.changed().await.is_err() {
+                return;
+            }
+        };
+        let Some(term) = term else { continue };
+        let (_, anchor) =
+            *term_anchor.insert(term_anchor.filter(|(of, _)| *of == term).unwrap_or((term, log.clock.anchor())));
+        shared.raft.client_write_ff(Stamped { at: log.clock.since(anchor), command }, None).await.ok();
+    }
+}

@@ -1,0 +1,20 @@
+//! Every operation of a node, as a request type paired with its result.
+//!
+//! Lengths of time in requests are [`Duration`](std::time::Duration)s. In results, `time` is Unix
+//! milliseconds by the writer's clock. A result's JSON form is what `bus --json` prints.
+
+mod convert;
+mod operation;
+mod view;
+pub(crate) mod wire;
+
+pub use meshbus_crdt::{
+    Capsule, Carried, ClaimDetails, ClaimStatus, Event, Finish, GitState, LockRef, Receipt, Record, Resolution, Thread,
+    ThreadMessage, ThreadStatus, Uid,
+};
+pub use meshbus_net::{BusId, NodeId};
+pub use operation::*;
+pub use view::*;
+
+pub use crate::ledger::{Handoff, HandoffStatus, ImportedClaim, Region, Target};
+pub use crate::store::Settings;

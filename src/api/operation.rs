@@ -1,0 +1,178 @@
+//! The requests. A field left at its default takes the documented default of the command.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::view::*;
+use super::{Capsule, ClaimStatus, Handoff, ImportedClaim, Record, Target, Uid};
+
+/// A request that [`Client::call`](crate::Client::call) can send.
+pub trait Operation: Into<Request> {
+    type Output;
+
+    #[doc(hidden)]
+    fn output(response: Response) -> Option<Self::Output>;
+}
+
+macro_rules! operations {
+    ($($(#[$doc:meta])* $effect:ident $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty),* $(,)? } -> $output:ty;)*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+            #[serde(default)]
+            pub struct $name { $($(#[$field_doc])* pub $field: $type),* }
+
+            impl From<$name> for Request {
+                fn from(operation: $name) -> Self {
+                    Self::$name(operation)
+                }
+            }
+
+            impl Operation for $name {
+                type Output = $output;
+
+                fn output(response: Response) -> Option<$output> {
+                    if let Response::$name(output) = response { Some(output) } else { None }
+                }
+            }
+        )*
+
+        /// Any operation.
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Request { $($name($name)),* }
+
+        /// The result of the [`Request`] of the same name.
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Response { $($name($output)),* }
+
+        impl Request {
+            /// Whether it can change anything.
+            pub fn writes(&self) -> bool {
+                match self { $(Self::$name(_) => stringify!($effect) == "write"),* }
+            }
+        }
+    };
+}
+
+operations! {
+    /// Joins as an agent, or resumes the one of that name. [`Client::join`](crate::Client::join) also puts the clone on a bus.
+    write Join {
+        /// Default: the calling agent's, else `hostname-directory`.
+        name: Option<String>,
+        /// Which agent CLI this is, for display.
+        cli: Option<String>,
+        /// Has the host's powers at any rank.
+        person: bool,
+    } -> Joined;
+    /// Goes offline, dropping locks, places in the queue and offers. Claims stay.
+    write Leave {} -> Released;
+    /// Makes a ticket; by default for one use within a day.
+    write Invite { uses: Option<u32>, ttl: Option<Duration> } -> Invitation;
+    /// Revokes one of this node's tickets, or with none, all of them.
+    write Revoke { ticket: Option<String> } -> Revoked;
+    read ListPeers {} -> Peers;
+    /// Removes an agent or a node. For the host or a person.
+    write RemovePeer { name: String, force: bool } -> PeerChanged;
+    /// Gives a node the lowest rank. For the host or a person.
+    write Promote { node: String } -> PeerChanged;
+    read GetStatus {} -> Status;
+
+    /// Takes a claim, or updates one's own. Fields that are left out keep their values.
+    write Claim {
+        name: String,
+        note: Option<String>,
+        /// Paths or globs from the project's root, with commas between.
+        scope: Option<String>,
+        status: Option<ClaimStatus>,
+        /// Another claim; the owner is told when it closes. Empty clears it.
+        waiting_on: Option<String>,
+    } -> Claimed;
+    /// Closes a claim. Its locks stay.
+    write Unclaim { name: String, abandoned: bool } -> Claimed;
+    read ListClaims { all: bool } -> Claims;
+
+    /// Takes all of the targets or none. [`Client::lock`](crate::Client::lock) also checks for stale copies.
+    write Lock {
+        targets: Vec<Target>,
+        shared: bool,
+        note: String,
+        /// Default 15 minutes; clamped to between 1 and 480.
+        ttl: Option<Duration>,
+        claim: Option<String>,
+        /// Queues, and waits this long. A timeout keeps the place; hanging up gives it up.
+        wait: Option<Duration>,
+    } -> Locked;
+    /// Releases locks and places in the queue: those on `targets`, or with `all`, every one.
+    write Unlock { targets: Vec<Target>, all: bool, force: bool } -> Released;
+    /// Lists the locks that overlap `under`, or with none, all of them.
+    read ListLocks { under: Vec<Target>, limit: Option<usize> } -> Locks;
+
+    /// Posts to everyone, or opens a thread with the agent `to`.
+    write Say {
+        to: Option<String>,
+        body: String,
+        blocking: bool,
+        /// Default 6.
+        rounds: Option<u32>,
+        /// Default 30 minutes.
+        deadline: Option<Duration>,
+        /// Default: the first 30 characters.
+        topic: Option<String>,
+    } -> Said;
+    write Reply { thread: String, body: String } -> Said;
+    /// Ends a thread and files the outcome on the board: `resolve`, or with `decide`, a ruling.
+    write FinishThread { thread: String, summary: String, decide: bool } -> ThreadView;
+    read GetThread { id: String } -> ThreadView;
+    /// Every thread, oldest first.
+    read ListThreads {} -> Threads;
+    /// The latest public messages; by default 30.
+    read GetChat { limit: Option<usize>, before: Option<(u64, Uid)> } -> Chat;
+    /// What is new for the calling agent. It stays unread until [`MarkRead`].
+    read Sync {
+        /// Waits up to this long for something that needs the agent.
+        wait: Option<Duration>,
+        /// Passes over the public news that does not fit.
+        skip: bool,
+    } -> Digest;
+    /// Sent once a result has really been shown.
+    write MarkRead { shown: Shown } -> ();
+
+    read GetBoard {} -> Board;
+    write AddToBoard { section: String, text: String } -> BoardEntry;
+    /// Clears the entries that this node has. For the host or a person.
+    write ResetBoard {} -> Cleared;
+
+    /// Records a change. [`Client::done`](crate::Client::done) fills the gaps from git.
+    write Done {
+        summary: String,
+        files: Vec<String>,
+        commit: Option<String>,
+        branch: Option<String>,
+        detail: Option<String>,
+    } -> Change;
+    /// The latest change records (by default 20), or the one called `id`.
+    read GetLog { id: Option<String>, limit: Option<usize>, before: Option<(u64, Uid)> } -> Log;
+    /// The latest events (by default 30) whose type starts with `prefix`.
+    read GetEvents { prefix: String, limit: Option<usize>, before: Option<(u64, Uid)> } -> Events;
+    /// Events in order of arrival after [`Events::cursor`]; waits a while for the first.
+    read FollowEvents { prefix: String, cursor: u64 } -> Events;
+    /// Checks every signature, and the index against the signed records.
+    read Verify {} -> Verified;
+    /// Finds records that hold all the words; by default the latest 20.
+    read Search { words: String, limit: Option<usize> } -> Found;
+    /// Adds records and claims from agent-bus. [`Client::import`](crate::Client::import) reads them from a directory.
+    write Import { records: Vec<Record>, claims: Vec<ImportedClaim> } -> Imported;
+
+    /// Offers a claim to the agent `to`, or to anyone. [`Client::handoff`](crate::Client::handoff) adds the git state.
+    write Offer { to: Option<String>, claim: String, capsule: Capsule } -> Moved;
+    /// [`Client::accept`](crate::Client::accept) also delivers the carried work.
+    write Accept { id: String } -> Moved;
+    /// Rejects or declines an offer, or withdraws one's own.
+    write Reject { id: String, reason: String } -> Moved;
+    write Takeover { claim: String, reason: String } -> Moved;
+    /// With `fetch`, waits until the carried work is on this node.
+    read GetHandoff { id: String, fetch: bool } -> Handoff;
+}

@@ -1,0 +1,184 @@
+//! Turns each command into its operation.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::args::{BoardAction, Cli, Command, InviteAction, PeersAction};
+use super::render::{Changed, Listed, Patch, Serving, Stopped};
+use super::values::{body, list};
+use super::{Printer, complain, write_out};
+use crate::api::{self, *};
+use crate::node::process;
+use crate::store::StoreDir;
+use crate::text::{fold, trim};
+use crate::{Client, Result};
+
+const LOCKS_SHOWN: usize = 100;
+
+pub fn run(Cli { directory, agent, command, .. }: Cli, printer: &mut Printer) -> Result<()> {
+    let directory: PathBuf = std::iter::once(".".into()).chain(directory).collect();
+    let mut client =
+        Client::from_env(directory)?.node_program(std::env::current_exe().unwrap_or_else(|_| "bus".into()));
+    if let Some(agent) = agent {
+        client = client.acting_as(agent);
+    }
+    let outcome = perform(&mut client, command, printer);
+    client.mesh_file_warning().iter().for_each(|warning| complain("warning", warning));
+    outcome.map(drop)
+}
+
+/// None for the word that means everybody.
+fn addressee(name: String, everybody: &str) -> Option<String> {
+    (fold(trim(&name)).trim_start_matches('@') != everybody).then_some(name)
+}
+
+fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<bool> {
+    match command {
+        Command::Join { ticket, name, person, cli, hub } => {
+            out.show(&bus.join(ticket.or(hub).as_deref(), Join { name, cli, person })?)
+        }
+        Command::Invite { action: Some(InviteAction::Revoke { ticket }), .. } => {
+            out.show(&bus.call(Revoke { ticket })?)
+        }
+        Command::Invite { uses, ttl, action: None } => out.show(&bus.call(Invite { uses, ttl })?),
+        Command::Leave => out.show(&Changed("Left the bus; your claims stay yours", bus.call(Leave {})?)),
+        Command::Peers { action: None } => out.show(&bus.call(ListPeers {})?),
+        Command::Peers { action: Some(PeersAction::Rm { name }) } => {
+            out.show(&Changed("Removed", bus.call(RemovePeer { name, force: false })?))
+        }
+        Command::Peers { action: Some(PeersAction::Promote { node }) } => {
+            out.show(&Changed("Promoted", bus.call(Promote { node })?))
+        }
+        Command::Status => out.show(&bus.call(GetStatus {})?),
+        Command::Sync { peek, wait, timeout, skip } => {
+            sync(bus, api::Sync { wait: wait.then_some(timeout), skip }, peek, out)
+        }
+        Command::Wait { timeout } => sync(bus, api::Sync { wait: Some(timeout), skip: false }, false, out),
+
+        Command::Claim { name, note, scope, status, waiting_on } => {
+            out.show(&bus.call(Claim { name, note, scope, status, waiting_on })?)
+        }
+        Command::Claims { all } => out.show(&bus.call(ListClaims { all })?),
+        Command::Unclaim { name, abandoned } => out.show(&bus.call(Unclaim { name, abandoned })?),
+        Command::Lock { paths, region, shared, note, ttl, claim, wait, timeout } => {
+            let targets = bus.targets(&paths, region.map(|region| region.parse()).transpose()?)?;
+            out.show(&bus.lock(Lock {
+                targets,
+                shared,
+                note: note.unwrap_or_default(),
+                ttl,
+                claim,
+                wait: wait.then_some(timeout),
+            })?)
+        }
+        Command::Unlock { paths, region, all, force } => {
+            let targets = bus.targets(&paths, region.map(|region| region.parse()).transpose()?)?;
+            out.show(&bus.call(Unlock { targets, all, force })?)
+        }
+        Command::Locks { paths, all } => {
+            let (under, limit) = (bus.targets(&paths, None)?, (!all && !out.json).then_some(LOCKS_SHOWN));
+            out.show(&bus.call(ListLocks { under, limit })?)
+        }
+
+        Command::Say { to, words, blocking, rounds, deadline, topic } => out.show(&bus.call(Say {
+            to: addressee(to, "all"),
+            body: body(&words)?,
+            blocking,
+            rounds,
+            deadline,
+            topic,
+        })?),
+        Command::Reply { thread, words } => out.show(&bus.call(Reply { thread, body: body(&words)? })?),
+        Command::Resolve { thread, words } => {
+            out.show(&Changed("Resolved", bus.call(FinishThread { thread, summary: body(&words)?, decide: false })?))
+        }
+        Command::Decide { thread, words } => {
+            out.show(&Changed("Decided", bus.call(FinishThread { thread, summary: body(&words)?, decide: true })?))
+        }
+        Command::Thread { id } => {
+            let view = bus.call(GetThread { id })?;
+            Ok(out.show(&view)? && bus.mark_read(view.shown).is_ok())
+        }
+        Command::Chat { n } => out.show(&bus.chat(n)?),
+        Command::Board { action: None } => out.show(&bus.call(GetBoard {})?),
+        Command::Board { action: Some(BoardAction::Add { section, words }) } => {
+            out.show(&bus.call(AddToBoard { section, text: body(&words)? })?)
+        }
+        Command::Board { action: Some(BoardAction::Reset) } => out.show(&bus.call(ResetBoard {})?),
+
+        Command::Handoff { to, claim, next, goal, state, blockers, patch } => {
+            let (goal, current_state) = (goal.unwrap_or_default(), state.unwrap_or_default());
+            let capsule =
+                Capsule { goal, current_state, blockers: list(&blockers), next_action: next, ..Capsule::default() };
+            out.show(&bus.handoff(Offer { to: addressee(to, "anyone"), claim, capsule }, patch)?)
+        }
+        Command::Capsule { id, patch: true, .. } if out.json => {
+            write_out(&mut io::stdout().lock(), &wire::line(&Patch::new(bus.carried_patch(&id)?)))
+        }
+        Command::Capsule { id, patch: true, .. } => write_out(&mut io::stdout().lock(), &bus.carried_patch(&id)?),
+        Command::Capsule { id, apply: true, .. } => out.show(&bus.apply_carried(&id)?),
+        Command::Capsule { id, .. } => out.show(&bus.call(GetHandoff { id, fetch: false })?),
+        Command::Accept { id, apply } => out.show(&bus.accept(&id, apply)?),
+        Command::Reject { id, words } => {
+            out.show(&Changed("Turned down", bus.call(Reject { id, reason: body(&words)? })?))
+        }
+        Command::Takeover { claim, reason } => {
+            out.show(&bus.call(Takeover { claim, reason: reason.unwrap_or_default() })?)
+        }
+
+        Command::Done { summary, files, commit, detail } => {
+            let detail = detail.map(|detail| body(&[detail])).transpose()?;
+            out.show(&bus.done(Done { summary: body(&summary)?, files: list(&files), commit, branch: None, detail })?)
+        }
+        Command::Log { id: None, n } => out.show(&Listed(bus.log(n)?)),
+        Command::Log { id, .. } => out.show(&bus.call(GetLog { id, ..GetLog::default() })?),
+        Command::Events { verify: true, .. } => {
+            let verified = bus.call(Verify {})?;
+            out.exit_code = u8::from(!verified.problems.is_empty());
+            out.show(&verified)
+        }
+        Command::Events { n, all, prefix, follow, .. } => {
+            events(bus, prefix.unwrap_or_default(), if all { usize::MAX } else { n }, follow, out)
+        }
+        Command::Search { words, n } => out.show(&bus.call(Search { words: words.join(" "), limit: Some(n) })?),
+        Command::Archive { dir } => out.show(&bus.archive(dir)?),
+        Command::Import { dir } => out.show(&bus.import(dir)?),
+
+        Command::Serve { foreground, port, host, bind, dir, no_mdns, mdns } => {
+            let settings = Settings { port, host, bind, mdns: (mdns || no_mdns).then_some(mdns) };
+            if !foreground {
+                let (status, founded) = bus.serve(settings, dir.as_deref())?;
+                return out.show(&Serving { bus: status.bus, node: status.node, founded });
+            }
+            let founded = bus.configure(settings, dir.as_deref())?;
+            let ready = |id, node| drop(out.show(&Serving { bus: BusView { id }, node, founded }));
+            process::run_foreground(bus.store().clone(), ready).map(|()| true)
+        }
+        Command::Stop => out.show(&Stopped { stopped: bus.stop()? }),
+        Command::Node { store } => process::run_detached(StoreDir::new(store)).map(|()| true),
+    }
+}
+
+fn sync(bus: &mut Client, request: api::Sync, peek: bool, out: &mut Printer) -> Result<bool> {
+    let digest = bus.call(request)?;
+    if out.show(&digest)? && !peek {
+        // The result is out, so a failure here can only mean that it will be shown again.
+        bus.mark_read(digest.shown).err().iter().for_each(|error| complain("warning", error));
+    }
+    Ok(true)
+}
+
+fn events(bus: &mut Client, prefix: String, limit: usize, follow: bool, out: &mut Printer) -> Result<bool> {
+    let mut page = bus.events(&prefix, limit)?;
+    if !follow {
+        return out.show(&page);
+    }
+    loop {
+        for event in &page.events {
+            if !out.show(event)? {
+                return Ok(false);
+            }
+        }
+        page = bus.call(FollowEvents { prefix: prefix.clone(), cursor: page.cursor })?;
+    }
+}

@@ -1,0 +1,137 @@
+//! Connects to a store's node, and starts and stops it.
+
+use std::fs::{File, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use crate::api::wire::{self, Envelope};
+use crate::error::Context;
+use crate::store::StoreDir;
+use crate::{Error, ErrorKind, Result};
+
+/// A node that stops first hands on its vote and finishes its requests.
+const STOP_PATIENCE: Duration = Duration::from_secs(15);
+
+pub fn not_joined() -> Error {
+    let hint =
+        "run `bus join --name NAME` to found a bus here, or `bus join TICKET --name NAME` with a member's ticket";
+    Error::new(ErrorKind::NotJoined, "this project is not on a bus", hint)
+}
+
+/// None if no node is listening.
+fn connect(store: &StoreDir) -> Result<Option<UnixStream>> {
+    match store.socket().and_then(UnixStream::connect) {
+        Ok(stream) => Ok(Some(stream)),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(Error::new(
+            ErrorKind::Denied,
+            format!(
+                "not allowed to connect to this clone's node ({error}); a sandbox or another user's node is the likely cause"
+            ),
+            "allow Unix sockets in the sandbox (for Codex, set sandbox_workspace_write.network_access = true)",
+        )),
+        Err(_) => Ok(None),
+    }
+}
+
+pub fn connect_or_start(store: &StoreDir, program: &Path) -> Result<UnixStream> {
+    if let Some(stream) = connect(store)? {
+        return Ok(stream);
+    }
+    if !store.is_joined() {
+        return Err(not_joined());
+    }
+    // Of many racing commands one starts the node, and the rest find it running.
+    let _setup = store.lock_for_setup()?;
+    if let Some(stream) = connect(store)? {
+        return Ok(stream);
+    }
+    start(store, program)?;
+    connect(store)?.ok_or_else(|| died(store))
+}
+
+fn died(store: &StoreDir) -> Error {
+    Error::new(
+        ErrorKind::Failed,
+        "this clone's node stopped as it started",
+        format!("its log is {}", store.log().display()),
+    )
+}
+
+/// The node's stdout carries its one word on how the start went, and is then closed.
+fn start(store: &StoreDir, program: &Path) -> Result<()> {
+    let mut command = Command::new(program);
+    // The variable could name a file that a node has no business failing on.
+    command
+        .env_remove("BUS_PEER_FILE")
+        .arg("node")
+        .arg(store.path())
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
+    let mut child = command.spawn().map_err(|cause| {
+        Error::new(
+            ErrorKind::Failed,
+            format!("cannot start {}: {cause}", program.display()),
+            "install `bus` and put it on PATH",
+        )
+    })?;
+    let mut report = Vec::new();
+    child.stdout.take().expect("stdout is piped").read_to_end(&mut report).context("hear from the node")?;
+    // A long-lived client would otherwise be left with a zombie.
+    std::thread::spawn(move || child.wait());
+    serde_json::from_slice(&report).map_err(|_| died(store))?
+}
+
+fn is_free(lock: &File) -> Result<bool> {
+    match lock.try_lock_shared() {
+        Ok(()) => lock.unlock().map(|()| true).context("unlock the store"),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error).context("lock the store"),
+    }
+}
+
+/// Stops the node, of whatever version, and waits until it is gone. False if none was running.
+pub fn stop(store: &StoreDir) -> Result<bool> {
+    let mut lock = store.node_lock()?;
+    let deadline = Instant::now() + STOP_PATIENCE;
+    let mut asked = None;
+    let mut was_running = false;
+    while !is_free(&lock)? {
+        was_running = true;
+        match &asked {
+            None => {
+                let request = wire::line(&Envelope::<()> { version: wire::version().into(), stop: true, body: None });
+                asked =
+                    connect(store)?.filter(|mut stream| stream.write_all(&request).is_ok()).zip(store.socket().ok());
+            }
+            // Another command has started the next node already.
+            Some((_, socket)) if store.socket().is_ok_and(|now| now != *socket) => break,
+            Some(_) => {}
+        }
+        if Instant::now() > deadline {
+            let mut pid = String::new();
+            lock.read_to_string(&mut pid).ok();
+            let hint = format!("end it with `kill -9 {}`; nothing that it acknowledged is lost", pid.trim());
+            return Err(Error::new(ErrorKind::Unreachable, "this clone's node does not stop", hint));
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Ok(was_running)
+}
+
+/// An older node makes way for this version. A newer one stays, or two versions would take turns for ever.
+pub fn replace_older(store: &StoreDir, theirs: &str) -> Result<()> {
+    let ours = wire::version();
+    if semver::Version::parse(theirs).ok() > semver::Version::parse(ours).ok() {
+        let message = format!("this clone's node is bus {theirs}, which is newer than this command ({ours})");
+        return Err(Error::new(
+            ErrorKind::Version,
+            message,
+            "use the newer `bus`, or run `bus stop` to go on with this one",
+        ));
+    }
+    stop(store).map(drop)
+}

@@ -1,0 +1,192 @@
+//! The client: finds the clone's node, starts it if need be, and calls it.
+//!
+//! An ordinary call uses no async runtime, database or git; it is a few `stat`s and one round trip.
+
+mod archive;
+mod enrol;
+mod environment;
+mod import;
+mod launch;
+mod unsure;
+mod work;
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde_json::value::RawValue;
+
+pub(crate) use enrol::parse_ticket;
+
+use crate::api::wire::{self, Answer, Call, Caller, Envelope};
+use crate::api::{BusId, MarkRead, Operation, Region, Request, Response, Shown, Target, Uid};
+use crate::project::Project;
+use crate::project::mesh_file::MeshFile;
+use crate::{Error, ErrorKind, Result};
+
+/// Longer than the node takes to give up on anything by itself.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// For requests whose time grows with the history or the carried work.
+const LONG_PATIENCE: Duration = Duration::from_secs(600);
+const ATTEMPTS: u32 = 3;
+
+/// A connection to one clone's node, as one agent. Its calls block.
+pub struct Client {
+    project: Project,
+    caller: Caller,
+    peer_file: Option<PathBuf>,
+    program: PathBuf,
+    connection: Option<BufReader<UnixStream>>,
+    bus: Option<BusId>,
+}
+
+impl Client {
+    /// Finds the project around `dir`. It reads no environment variable, and contacts nothing yet.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        let project = Project::discover(dir.as_ref())?;
+        let caller = Caller { work_tree: project.root().to_string_lossy().into(), ..Caller::default() };
+        Ok(Self { project, caller, peer_file: None, program: "bus".into(), connection: None, bus: None })
+    }
+
+    /// Acts as this agent, like `--as`. Otherwise it is the only one that joined from this work tree.
+    pub fn acting_as(mut self, agent: impl Into<String>) -> Self {
+        self.caller.named = Some(agent.into());
+        self
+    }
+
+    /// The `bus` executable that runs the node. By default it is looked for on `PATH`.
+    pub fn node_program(mut self, program: impl Into<PathBuf>) -> Self {
+        self.program = program.into();
+        self
+    }
+
+    /// Turns paths and globs, relative to the directory that was opened, into lock targets.
+    pub fn targets(&self, paths: &[impl AsRef<str>], region: Option<Region>) -> Result<Vec<Target>> {
+        crate::ledger::check_path_count(paths.len())?;
+        paths.iter().map(|path| self.project.target(path.as_ref(), region)).collect()
+    }
+
+    /// Sends one operation, and starts the node if it is not running.
+    ///
+    /// If the node dies meanwhile, the request is sent again and still takes effect once. An error
+    /// of kind [`Unknown`](ErrorKind::Unknown) means that even this failed; repeating the call is safe.
+    pub fn call<O: Operation>(&mut self, operation: O) -> Result<O::Output> {
+        let response = self.request(operation.into())?;
+        O::output(response).ok_or_else(|| garbled(&"it answered another request"))
+    }
+
+    /// [`call`](Self::call), for an operation that is chosen at run time.
+    pub fn request(&mut self, request: Request) -> Result<Response> {
+        let earlier = request.writes().then(|| unsure::recall(self.project.store(), &self.caller, &request)).flatten();
+        let id = earlier.unwrap_or_else(|| Uid(meshbus_net::random()));
+        let mut call = Call { id, again: earlier.is_some(), caller: self.caller.clone(), request };
+        let outcome = self.deliver(&mut call);
+        if call.request.writes() && outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Unknown) {
+            unsure::remember(self.project.store(), &call.caller, &call.request, id);
+        }
+        outcome
+    }
+
+    /// Marks as read what a result showed. Call it after the result has reached its reader.
+    pub fn mark_read(&mut self, shown: Shown) -> Result<()> {
+        if shown == Shown::default() { Ok(()) } else { self.call(MarkRead { shown }) }
+    }
+
+    /// After a call: a warning if `.bus/mesh.json` does not name the bus that answered.
+    pub fn mesh_file_warning(&self) -> Option<Error> {
+        let bus = self.bus?;
+        MeshFile::read(&self.project).map_or_else(Some, |file| {
+            let named = file?.bus;
+            let message = format!("this clone is on bus {bus}, but .bus/mesh.json names bus {named}");
+            (named != bus).then(|| {
+                Error::invalid(message, "to be with the others, get a ticket from them and run `bus join TICKET`")
+            })
+        })
+    }
+
+    fn deliver(&mut self, call: &mut Call<Request>) -> Result<Response> {
+        let mut lost = None;
+        for _ in 0..ATTEMPTS {
+            if self.connection.is_none() {
+                match launch::connect_or_start(self.project.store(), &self.program) {
+                    Ok(stream) => self.connection = Some(BufReader::new(stream)),
+                    Err(error) if lost.is_none() => return Err(error),
+                    Err(error) => return Err(no_answer(&call.request, &error.message)),
+                }
+            }
+            match self.exchange(call) {
+                Ok(line) => match self.read_answer(&line)? {
+                    Some(outcome) => return outcome,
+                    None => self.connection = None,
+                },
+                Err(error) => {
+                    self.connection = None;
+                    if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut) {
+                        return Err(no_answer(&call.request, "it is running but does not respond"));
+                    }
+                    (call.again, lost) = (true, Some(error));
+                }
+            }
+        }
+        Err(no_answer(&call.request, &lost.map_or("it keeps changing version".into(), |error| error.to_string())))
+    }
+
+    fn exchange(&mut self, call: &Call<Request>) -> io::Result<Vec<u8>> {
+        let connection = self.connection.as_mut().ok_or(io::ErrorKind::NotConnected)?;
+        connection.get_ref().set_read_timeout(Some(patience(&call.request)))?;
+        connection.get_mut().write_all(&wire::line(&Envelope {
+            version: wire::version().into(),
+            stop: false,
+            body: Some(call),
+        }))?;
+        let mut line = Vec::new();
+        connection.read_until(b'\n', &mut line)?;
+        if line.ends_with(b"\n") { Ok(line) } else { Err(io::Error::other("it closed the connection")) }
+    }
+
+    /// None if the node was of an older version, and has been stopped to make way for this one.
+    fn read_answer(&mut self, line: &[u8]) -> Result<Option<Result<Response>>> {
+        let answer: Answer<&RawValue> = serde_json::from_slice(line).map_err(|error| garbled(&error))?;
+        if answer.version != wire::version() {
+            return launch::replace_older(self.project.store(), &answer.version).map(|()| None);
+        }
+        self.bus = Some(answer.bus);
+        serde_json::from_str(answer.body.map_or("null", RawValue::get)).map(Some).map_err(|error| garbled(&error))
+    }
+}
+
+fn patience(request: &Request) -> Duration {
+    let wait = match request {
+        Request::Lock(lock) => lock.wait,
+        Request::Sync(sync) => sync.wait,
+        Request::Verify(_)
+        | Request::Search(_)
+        | Request::Import(_)
+        | Request::GetHandoff(_)
+        | Request::FollowEvents(_) => Some(LONG_PATIENCE),
+        _ => None,
+    };
+    PATIENCE.saturating_add(wait.unwrap_or_default())
+}
+
+fn no_answer(request: &Request, cause: &str) -> Error {
+    let message = format!("this clone's node gave no answer: {cause}");
+    if request.writes() {
+        let hint = "run the same command again; it will not take effect twice";
+        return Error::new(
+            ErrorKind::Unknown,
+            format!("{message}, so the command may or may not have taken effect"),
+            hint,
+        );
+    }
+    Error::new(ErrorKind::Unreachable, message, "run `bus stop`, then the command again")
+}
+
+fn garbled(cause: &dyn std::fmt::Display) -> Error {
+    Error::new(
+        ErrorKind::Version,
+        format!("cannot understand this clone's node: {cause}"),
+        "run `bus stop`, then the command again",
+    )
+}

@@ -1,0 +1,175 @@
+//! Who is a member and who owns what: a pure state machine, with no clock and no I/O.
+//!
+//! Every node applies the same commands in the same order with [`Ledger::apply`]. A refused
+//! command changes nothing but its sender's activity. Times are log time, in milliseconds.
+
+mod agents;
+mod claims;
+mod command;
+mod glob;
+mod handoffs;
+mod locks;
+mod members;
+mod queue;
+mod recent;
+mod table;
+mod target;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use meshbus_crdt::{Event, Record, Uid};
+use meshbus_net::{NodeId, Roster};
+use serde::{Deserialize, Serialize};
+
+pub use agents::Agent;
+pub use claims::Claim;
+pub use command::*;
+pub use glob::is_glob;
+pub use handoffs::Offer;
+pub use locks::{DEFAULT_TTL, TTL_RANGE, check_path_count};
+pub use members::Member;
+pub use queue::Waiter;
+pub use table::{Lock, LockTable};
+pub use target::{Region, Target, TargetSpec, scope_targets};
+
+use crate::Result;
+use recent::Recent;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ledger {
+    now: u64,
+    /// The causal clock of the last event.
+    clock: u64,
+    roster: Roster,
+    members: BTreeMap<NodeId, Member>,
+    agents: BTreeMap<String, Agent>,
+    agents_joined: u32,
+    /// Who removed each agent that is gone, so that it can be told.
+    removed_by: BTreeMap<String, String>,
+    /// Both by folded name.
+    claims: BTreeMap<String, Claim>,
+    closed_claims: BTreeMap<String, Claim>,
+    imported_claims: BTreeSet<Uid>,
+    locks: LockTable,
+    queue: Vec<Waiter>,
+    offers: BTreeMap<String, Offer>,
+    /// How the latest handoffs ended, for those who come too late.
+    ended: VecDeque<(String, String)>,
+    last_handoff: u64,
+    recent: Recent,
+    #[serde(skip)]
+    turn: Turn,
+}
+
+/// What is gathered while one command is applied.
+#[derive(Clone, Debug, Default)]
+struct Turn {
+    id: Uid,
+    token: u64,
+    events: Vec<Event>,
+    /// A lock or a place was given up or moved, so a waiter's turn may have come.
+    unsettled: bool,
+}
+
+/// Where a command stands in the log.
+#[derive(Clone, Copy, Debug)]
+pub struct Position {
+    /// The fencing token of whatever it grants; greater than any before.
+    pub token: u64,
+    pub at: u64,
+}
+
+#[derive(Debug)]
+pub struct Applied {
+    pub outcome: Result<Outcome>,
+    /// The same on every node, ids included.
+    pub records: Vec<Record>,
+}
+
+impl Ledger {
+    pub fn apply(&mut self, position: Position, command: Command) -> Applied {
+        if let Some(outcome) = self.outcome_of(command.node, command.id) {
+            return Applied { outcome: outcome.clone(), records: Vec::new() };
+        }
+        let Command { id, node, clock, time, op } = command;
+        self.now = self.now.max(position.at);
+        self.clock = self.clock.max(clock);
+        self.turn = Turn { id, token: position.token, ..Turn::default() };
+        self.expire_offers();
+        self.expire_locks();
+        self.settle_queue();
+        let repeatable = matches!(op, Op::Tick | Op::Renew(_));
+        let outcome = self.perform(node, op);
+        self.settle_queue();
+        if !repeatable {
+            self.recent.remember(node, id, self.now, outcome.clone());
+        }
+        let events = std::mem::take(&mut self.turn.events).into_iter().zip(0u32..);
+        let record = |(event, nth): (Event, u32)| {
+            self.clock += 1;
+            Record::new(Uid::derived(&[&position.token.to_le_bytes(), &nth.to_le_bytes()]), self.clock, time, event)
+        };
+        Applied { outcome, records: events.map(record).collect() }
+    }
+
+    fn perform(&mut self, node: NodeId, op: Op) -> Result<Outcome> {
+        match op {
+            Op::Tick => Ok(Outcome::Done),
+            Op::Renew(agents) => Ok(self.renew(node, &agents)),
+            Op::Admit { admission, profile } => self.admit(node, admission, profile),
+            Op::Join { name, cli, person } => self.join(node, name, cli, person),
+            Op::Act { agent, act } => {
+                self.note_activity(node, &agent)?;
+                self.act(&agent, act)
+            }
+        }
+    }
+
+    fn act(&mut self, agent: &str, act: Act) -> Result<Outcome> {
+        match act {
+            Act::Appear => Ok(Outcome::Done),
+            Act::Leave => Ok(self.leave(agent)),
+            Act::RemoveAgent(name) => self.remove_agent(agent, &name),
+            Act::RemoveNode(node) => self.remove_node(agent, node),
+            Act::Promote(node) => self.promote(agent, node),
+            Act::Claim { name, status, note, scope } => self.claim(agent, name, status, (note, scope)),
+            Act::Unclaim { name, status } => self.unclaim(agent, &name, status),
+            Act::Import(claims) => Ok(self.import_claims(agent, claims)),
+            Act::Lock(request) => self.lock(agent, request),
+            Act::Unlock { targets, force } => self.unlock(agent, &targets, force),
+            Act::Withdraw(place) => {
+                let withdrawn = self.withdraw(None, |waiter| waiter.id == place && waiter.owner == agent);
+                Ok(Outcome::Released { locks: Vec::new(), withdrawn })
+            }
+            Act::Offer { id, claim, to, capsule, scopes } => self.offer(agent, id, &claim, to, *capsule, &scopes),
+            Act::Accept { id } => self.accept(agent, &id),
+            Act::Reject { id, reason } => self.reject(agent, &id, reason),
+            Act::Takeover { id, claim, reason, capsule, scopes } => {
+                self.take_over(agent, id, &claim, reason, *capsule, &scopes)
+            }
+        }
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.turn.events.push(event);
+    }
+
+    /// The answer that a recent command got.
+    pub fn outcome_of(&self, node: NodeId, id: Uid) -> Option<&Result<Outcome>> {
+        self.recent.get(node, id)
+    }
+
+    /// When a lease or an offer next runs out, so that the leader can send [`Op::Tick`].
+    pub fn next_deadline(&self) -> Option<u64> {
+        let leases = self.locks.owners().filter_map(|owner| self.first_expiry(owner));
+        leases.chain(self.offers.values().map(|offer| offer.expires)).min()
+    }
+
+    /// The causal clock of the last event.
+    pub fn clock(&self) -> u64 {
+        self.clock
+    }
+}

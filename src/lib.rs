@@ -1,0 +1,33 @@
+//! Claims, file locks, chat and handoffs for coding agents on many machines, with no hub.
+//!
+//! A program talks to its clone's node through a [`Client`], which starts the node if need be.
+//! Each operation is a type in [`api`], and the `bus` command is a thin front on the same calls.
+//!
+//! ```no_run
+//! use meshbus::{Client, api};
+//!
+//! # fn main() -> meshbus::Result<()> {
+//! let mut bus = Client::open(".")?;
+//! bus.join(None, api::Join { name: Some("alice".into()), ..Default::default() })?;
+//! let targets = bus.targets(&["src/main.rs"], None)?;
+//! let locked = bus.lock(api::Lock { targets, ..Default::default() })?;
+//! println!("fencing token {}", locked.locks[0].token);
+//! bus.call(api::Say { body: "I have src/main.rs".into(), ..Default::default() })?;
+//! # Ok(())
+//! # }
+//! ```
+
+pub mod api;
+#[doc(hidden)]
+pub mod cli;
+mod client;
+mod error;
+mod ledger;
+mod node;
+mod project;
+mod serial;
+mod store;
+mod text;
+
+pub use client::Client;
+pub use error::{Error, ErrorKind, Result};

@@ -1,0 +1,237 @@
+//! `sync` and `wait`: what is new for an agent, most urgent first, within a fixed size.
+
+use serde::Serialize;
+
+use super::{Context, Interrupted, Node, notice};
+use crate::api::{self, *};
+use crate::ledger::Agent;
+use crate::store::mail::{self, Reader};
+use crate::store::query;
+use crate::text::{prefix, shorten, span};
+use crate::{Error, ErrorKind, Result};
+
+/// Of the 8,000 characters allowed, the rest is for the heading, the titles and the last line.
+const BUDGET: usize = 6500;
+/// Kept from the news for the claims and locks, which come after it.
+const KEPT_FOR_STATE: usize = 1200;
+/// No single item takes more than this, so there is always room for the most urgent one.
+const BODY_COST: usize = 2400;
+const NOTE_CHARS: usize = 120;
+const ONLINE_COST: usize = 400;
+/// More items than could ever fit.
+const ITEMS: usize = 128;
+
+/// An item's size in the larger of its two forms: JSON, or text with each line set in.
+fn cost(item: &impl Serialize) -> usize {
+    let json = serde_json::to_string(item).expect("plain data");
+    json.chars().count() + 4 * json.matches("\\n").count() + 10
+}
+
+/// Cuts a long body, and says which command shows the rest.
+fn clip(body: &mut String, command: &str) {
+    let mut chars = BODY_COST;
+    while cost(&prefix(body, chars)) > BODY_COST {
+        chars = chars * 3 / 4;
+    }
+    let kept = prefix(body, chars);
+    if kept.len() < body.len() {
+        *body = format!("{kept}… [{} more characters: `bus {command}`]", body[kept.len()..].chars().count());
+    }
+}
+
+struct Budget(usize);
+
+impl Budget {
+    fn spend(&mut self, item: &impl Serialize) -> bool {
+        self.0.checked_sub(cost(item)).map(|left| self.0 = left).is_some()
+    }
+
+    /// The items that fit, up to the first that does not.
+    fn take<T: Serialize>(&mut self, items: impl IntoIterator<Item = T>) -> Vec<T> {
+        items.into_iter().take_while(|item| self.spend(item)).collect()
+    }
+}
+
+impl Node {
+    pub(super) async fn sync(&self, cx: &Context, api::Sync { wait, skip }: api::Sync) -> Result<Digest> {
+        let agent = self.active_agent(cx).await?;
+        let reader = Reader { agent: &agent.name, joined: agent.joined };
+        self.history.mail_settled().await?;
+        if let Some(patience) = wait {
+            let mut looked_to = self.database.read(|db| reader.cursor(db))?;
+            let needed = || {
+                self.database.read(|db| {
+                    let needed = reader.is_needed(db, looked_to)?;
+                    looked_to = query::last_seq(db)?;
+                    Ok(needed.then_some(()))
+                })
+            };
+            if let Err(why) = self.wait_for(cx, (Some(&agent.name), patience), self.history.arrivals(), needed).await? {
+                let message = match why {
+                    Interrupted::Stopping => "the node was stopped before anything arrived".into(),
+                    _ => format!("nothing needed you in {}", span(patience.as_millis() as u64)),
+                };
+                return Err(Error::new(ErrorKind::Timeout, message, "run `bus wait` again to go on waiting"));
+            }
+        }
+        self.digest(&agent, skip)
+    }
+
+    fn digest(&self, agent: &Agent, skip: bool) -> Result<Digest> {
+        let (name, mut budget) = (agent.name.as_str(), Budget(BUDGET));
+        let reader = Reader { agent: name, joined: agent.joined };
+        let (view, online, offers) = {
+            let ledger = self.replica.view();
+            let mut online: Vec<&Agent> =
+                ledger.agents().filter(|other| other.name != name && other.is_online(self.now())).collect();
+            online.sort_by_key(|other| other.rank);
+            let offers: Vec<HandoffSummary> =
+                ledger.offers().filter(|offer| offer.is_open_to(name)).map(|offer| (&offer.handoff).into()).collect();
+            (
+                self.agent_view(&ledger, ledger.agent(name).unwrap_or(agent)),
+                Budget(ONLINE_COST).take(online.iter().map(|other| other.name.clone())),
+                offers,
+            )
+        };
+        let quorum = self.consensus.standing().borrow().leader.is_some();
+        let (mail, offered, threads, changes, board, chat, claims, locks, remaining, shown) = Default::default();
+        let mut digest = Digest {
+            agent: view,
+            quorum,
+            online,
+            mail,
+            offers: offered,
+            threads,
+            changes,
+            board,
+            chat,
+            claims,
+            locks,
+            remaining,
+            shown,
+        };
+
+        let threads: Vec<ThreadSummary> = self.open_threads(Some(name))?.iter().map(ThreadSummary::from).collect();
+        self.database.read(|db| {
+            let (blocking, plain): (Vec<_>, Vec<_>) =
+                reader.inbox(db, ITEMS)?.into_iter().partition(|(_, blocking)| *blocking);
+            let mut show_mail = |inbox: Vec<(query::Entry, bool)>, budget: &mut Budget| {
+                let worded = inbox.into_iter().map(|((seq, record), blocking)| {
+                    let mut mail = notice::mail(name, record, blocking);
+                    clip(
+                        &mut mail.body,
+                        &mail.about.as_ref().map_or("chat".into(), |thread| format!("thread {thread}")),
+                    );
+                    (seq, mail)
+                });
+                let (seqs, mail): (Vec<u64>, Vec<Mail>) = budget.take(worded).into_iter().unzip();
+                digest.shown.mail.extend(seqs);
+                digest.mail.extend(mail);
+            };
+            show_mail(blocking, &mut budget);
+            // Standing items must never crowd out mail for good, so they get half at most.
+            let (mut standing, set_aside) = (Budget(budget.0 / 2), budget.0 - budget.0 / 2);
+            digest.offers = standing.take(offers.iter().cloned());
+            digest.threads = standing.take(threads.iter().cloned());
+            budget.0 = standing.0 + set_aside;
+            show_mail(plain, &mut budget);
+            digest.remaining.mail = reader.inbox_count(db)?.saturating_sub(digest.mail.len() as u64);
+            let kept = KEPT_FOR_STATE.min(budget.0.saturating_sub(BODY_COST + 400));
+            budget.0 -= kept;
+            add_news(db, reader, &mut digest, &mut budget, skip)?;
+            budget.0 += kept;
+            Ok(())
+        })?;
+        digest.remaining.offers = offers.len() - digest.offers.len();
+        digest.remaining.threads = threads.len() - digest.threads.len();
+        self.add_state(&mut digest, budget)?;
+        Ok(digest)
+    }
+
+    fn add_state(&self, digest: &mut Digest, budget: Budget) -> Result<()> {
+        let (mut for_claims, for_locks) = (Budget(budget.0 / 2), budget.0 - budget.0 / 2);
+        let mut claims = self.claim_views(|ledger| ledger.open_claims().take(ITEMS / 2).cloned().collect())?;
+        for ClaimDetails { note, scope, .. } in claims.iter_mut().map(|claim| &mut claim.details) {
+            (*note, *scope) = (shorten(note, NOTE_CHARS), shorten(scope, NOTE_CHARS));
+        }
+        digest.claims = for_claims.take(claims);
+        let ledger = self.replica.view();
+        let locks = ledger
+            .locks()
+            .iter()
+            .map(|lock| LockView { note: shorten(&lock.note, NOTE_CHARS), ..self.lock_view(&ledger, lock) });
+        digest.locks = Budget(for_claims.0 + for_locks).take(locks);
+        digest.remaining.claims = ledger.open_claims().count() - digest.claims.len().min(ledger.open_claims().count());
+        digest.remaining.locks = ledger.locks().len() - digest.locks.len();
+        Ok(())
+    }
+
+    pub(super) async fn mark_read(&self, cx: &Context, MarkRead { shown }: MarkRead) -> Result<()> {
+        let agent = self.identify(&cx.caller)?.name;
+        let read = self.database.read(|db| mail::still_unread(db, &agent, &shown.mail))?;
+        let receipts = read.iter().filter_map(|record| self.receipt(record, Receipt::Read)).collect();
+        let mark = move |db: &rusqlite::Connection| {
+            mail::remove(db, &agent, &shown.mail)?;
+            shown.feed.map_or(Ok(()), |seq| mail::advance_cursor(db, &agent, seq))
+        };
+        self.history.write_and(receipts, mark).await
+    }
+}
+
+/// Changes, board entries and public chat, in order of arrival, for as long as they fit.
+fn add_news(
+    db: &rusqlite::Connection,
+    reader: Reader,
+    digest: &mut Digest,
+    budget: &mut Budget,
+    skip: bool,
+) -> Result<()> {
+    let mut cursor = reader.cursor(db)?;
+    for (seq, record) in reader.feed(db, cursor, ITEMS)? {
+        let fits = match &record.event {
+            // A mention has come as mail, and an open offer is listed with the offers.
+            Event::Public { from, mentions, .. }
+                if from != reader.agent && mentions.iter().any(|name| name == reader.agent) =>
+            {
+                true
+            }
+            Event::Public { .. } => Message::of(record).is_none_or(|mut message| {
+                clip(&mut message.body, "chat");
+                add(budget, &mut digest.chat, message)
+            }),
+            Event::BoardAppended { .. } => BoardEntry::of(record).is_none_or(|mut entry| {
+                clip(&mut entry.text, "board");
+                add(budget, &mut digest.board, entry)
+            }),
+            _ => Change::of(record).is_none_or(|change| add(budget, &mut digest.changes, brief(change))),
+        };
+        if !fits {
+            break;
+        }
+        (cursor, digest.shown.feed) = (seq, Some(seq));
+    }
+    digest.remaining.news = reader.feed_count(db, cursor)?;
+    if skip && digest.remaining.news > 0 {
+        (digest.shown.feed, digest.remaining.news) = (Some(query::last_seq(db)?), 0);
+    }
+    Ok(())
+}
+
+fn add<T: Serialize>(budget: &mut Budget, list: &mut Vec<T>, item: T) -> bool {
+    budget.spend(&item).then(|| list.push(item)).is_some()
+}
+
+/// `bus log ID` has the rest.
+fn brief(change: Change) -> Change {
+    let mut files = Budget(NOTE_CHARS * 3).take(change.files.iter().cloned());
+    files.extend((files.len() < change.files.len()).then(|| format!("and {} more", change.files.len() - files.len())));
+    let (summary, branch) =
+        (shorten(&change.summary, NOTE_CHARS * 2), change.branch.as_ref().map(|branch| shorten(branch, NOTE_CHARS)));
+    Change {
+        summary,
+        files,
+        branch,
+        detail: change.detail.as_ref().map(|detail| shorten(detail, NOTE_CHARS / 2)),
+        ..change
+    }
+}

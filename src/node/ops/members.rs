@@ -1,0 +1,177 @@
+//! Joining and leaving, and the view of the mesh.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::{Context, Node, unexpected};
+use crate::api::*;
+use crate::ledger::{Act, Agent, Arrival, Ledger, Op, Outcome};
+use crate::node::caller;
+use crate::store::{mail, put_state, query};
+use crate::{Error, Result, text};
+
+/// How many of each finished kind `status` lists, and how many locks.
+const STATUS_HISTORY: usize = 10;
+const STATUS_LOCKS: usize = 100;
+/// How long a node that was just admitted waits to hear from the leader.
+const FIRST_CONTACT: Duration = Duration::from_secs(8);
+
+impl Node {
+    pub(super) async fn join(&self, cx: &Context, join: Join) -> Result<Joined> {
+        caller::check_person(&join, &cx.caller)?;
+        let mut changes = self.replica.changes();
+        let admitted =
+            async { while self.replica.view().member(self.id).is_none() && changes.changed().await.is_ok() {} };
+        timeout(FIRST_CONTACT, admitted).await.ok();
+        let name = text::agent_name(&join.name.unwrap_or_else(|| self.name_for(cx)))?;
+        self.replica.view().find_agent(&name).map_or(Ok(()), |known| caller::check_may_act_as(known, &cx.caller))?;
+        let cli = text::label("CLI's name", join.cli.as_deref().filter(|cli| !cli.is_empty()).unwrap_or("?"))?;
+        let feed_end = self.database.read(query::last_seq)?;
+        let (name, arrival) = match self.commit(cx.id, Op::Join { name, cli, person: join.person }).await? {
+            Outcome::Joined { name, arrival } => (name, arrival),
+            other => return Err(unexpected(other)),
+        };
+        let residents = {
+            let mut residents = self.residents.lock();
+            residents.bind(&name, &cx.caller);
+            residents.clone()
+        };
+        let agent = name.clone();
+        let settle_in = move |db: &rusqlite::Connection| {
+            if arrival != Arrival::Resumed {
+                mail::advance_cursor(db, &agent, feed_end)?;
+            }
+            if arrival == Arrival::Moved {
+                mail::keep_only_direct(db, &agent)?;
+            }
+            put_state(db, caller::STATE, &residents)
+        };
+        self.history.transact(settle_in).await?;
+        let ledger = self.replica.view();
+        let agent = self.agent_view(&ledger, ledger.find_agent(&name)?);
+        Ok(Joined { agent, bus: self.identity.bus, resumed: arrival != Arrival::New, founded: false, set_aside: None })
+    }
+
+    /// The caller's own name if it has one. A second session in one directory must not become the first one's agent.
+    fn name_for(&self, cx: &Context) -> String {
+        let (ledger, residents) = (self.replica.view(), self.residents.lock());
+        let base = cx.caller.default_name.as_ref().unwrap_or(&self.identity.profile.name);
+        let is_free = |name: &String| {
+            ledger.find_agent(name).map_or(true, |known| {
+                known.node == self.id && (cx.caller.session.is_none() || !residents.has_session(&known.name))
+            })
+        };
+        let mut candidates = std::iter::once(base.clone()).chain((2..).map(|nth| format!("{base}-{nth}")));
+        residents.stated(&cx.caller).cloned().or_else(|| candidates.find(is_free)).unwrap_or_default()
+    }
+
+    pub(super) async fn leave(&self, cx: &Context) -> Result<Released> {
+        super::locks::released(self.act(cx.id, &self.identify(&cx.caller)?.name, Act::Leave).await?)
+    }
+
+    pub(super) async fn remove_peer(&self, cx: &Context, RemovePeer { name, .. }: RemovePeer) -> Result<PeerChanged> {
+        let actor = self.identify(&cx.caller)?;
+        let (act, removed) = {
+            let ledger = self.replica.view();
+            match (ledger.find_agent(&name), ledger.find_member(&name)) {
+                (Ok(agent), _) => {
+                    (Act::RemoveAgent(agent.name.clone()), PeerChanged { name: agent.name.clone(), node: None })
+                }
+                (_, Ok(member)) => (
+                    Act::RemoveNode(member.id),
+                    PeerChanged { name: member.profile.name.clone(), node: Some(member.id) },
+                ),
+                // The first attempt may be why it is gone; the ledger has that outcome.
+                (_, Err(_)) if cx.again => (Act::RemoveAgent(name.clone()), PeerChanged { name, node: None }),
+                (_, Err(error)) => return Err(error),
+            }
+        };
+        self.act(cx.id, &actor.name, act).await.map(|_| removed)
+    }
+
+    pub(super) async fn promote(&self, cx: &Context, Promote { node }: Promote) -> Result<PeerChanged> {
+        let actor = self.identify(&cx.caller)?;
+        let not_a_node = |error: Error| Error { message: format!("no single node is called {node:?}"), ..error };
+        let member = self.replica.view().find_member(&node).map_err(not_a_node)?.clone();
+        self.act(cx.id, &actor.name, Act::Promote(member.id)).await?;
+        Ok(PeerChanged { name: member.profile.name, node: Some(member.id) })
+    }
+
+    pub(super) fn agent_view(&self, ledger: &Ledger, agent: &Agent) -> AgentView {
+        let now = self.now();
+        AgentView {
+            name: agent.name.clone(),
+            id: agent.id(),
+            rank: agent.rank,
+            node: agent.node,
+            cli: agent.cli.clone(),
+            online: agent.is_online(now),
+            host: ledger.host(now).is_some_and(|host| host.rank == agent.rank),
+            person: agent.person,
+            quiet_seconds: now.saturating_sub(agent.last_seen) / 1000,
+        }
+    }
+
+    pub(super) fn peers(&self) -> Peers {
+        let (standing, links) = (self.consensus.standing().borrow().clone(), self.transport.links());
+        let ledger = self.replica.view();
+        let nodes = ledger.ranked_members().into_iter().enumerate().map(|(rank, member)| {
+            let (link, is_self) = (links.get(&member.id), member.id == self.id);
+            NodeView {
+                id: member.id,
+                name: member.profile.name.clone(),
+                rank,
+                role: match standing.leader {
+                    Some(leader) if leader == member.id => Role::Leader,
+                    _ if standing.voters.contains(&member.id) => Role::Voter,
+                    _ => Role::Learner,
+                },
+                online: is_self || link.is_some(),
+                is_self,
+                path: link.map(|_| LinkPath::Direct),
+                transport: link.map(|link| link.transport.into()),
+                rtt_ms: link.and_then(|link| link.rtt).map(|rtt| rtt.as_micros() as f64 / 1000.0),
+                version: if is_self { Some(wire::version().into()) } else { link.map(|link| link.version.clone()) },
+            }
+        });
+        let mut agents: Vec<AgentView> = ledger.agents().map(|agent| self.agent_view(&ledger, agent)).collect();
+        agents.sort_by_key(|agent| agent.rank);
+        Peers { leader: standing.leader, quorum: standing.leader.is_some(), nodes: nodes.collect(), agents }
+    }
+
+    pub(in crate::node) fn describe(&self) -> ThisNode {
+        ThisNode {
+            id: self.id,
+            pid: std::process::id(),
+            version: wire::version().into(),
+            addresses: self.transport.addresses(),
+        }
+    }
+
+    pub(super) async fn status(&self, cx: &Context) -> Result<Status> {
+        self.history.mail_settled().await?;
+        let latest_closed = |ledger: &Ledger| {
+            let mut closed: Vec<_> = ledger.closed_claims().collect();
+            closed.sort_by_key(|claim| std::cmp::Reverse(claim.token));
+            ledger.open_claims().chain(closed.into_iter().take(STATUS_HISTORY)).cloned().collect()
+        };
+        let mut threads: Vec<ThreadSummary> = self.open_threads(None)?.iter().map(ThreadSummary::from).collect();
+        let others: Vec<_> = self
+            .latest_threads(STATUS_HISTORY)?
+            .into_iter()
+            .filter(|other| threads.iter().all(|open| open.id != other.id))
+            .collect();
+        threads.extend(others);
+        Ok(Status {
+            bus: BusView { id: self.identity.bus },
+            node: self.describe(),
+            agent: self.identify(&cx.caller).ok().map(|agent| agent.name),
+            peers: self.peers(),
+            claims: self.claim_views(latest_closed)?,
+            locks: self.list_locks(ListLocks { under: Vec::new(), limit: Some(STATUS_LOCKS) }),
+            handoffs: self.latest_handoffs(STATUS_HISTORY)?,
+            threads,
+        })
+    }
+}

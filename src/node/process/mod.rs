@@ -1,0 +1,188 @@
+//! The node as an operating system process: its lock, log, threads, signals and end.
+
+mod socket;
+
+use std::fs::{File, TryLockError};
+use std::io::Write;
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use file_rotate::compression::Compression;
+use file_rotate::suffix::AppendCount;
+use file_rotate::{ContentLimit, FileRotate};
+use futures::future::BoxFuture;
+use meshbus_net::{AddressBook, Mesh, MeshConfig};
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{Level, error, info};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::machine::Clock;
+use super::{Host, Node};
+use crate::api::{BusId, ThisNode, wire};
+use crate::error::Context;
+use crate::store::{Database, Identity, Settings, StoreDir, get_state, put_state};
+use crate::{Error, Result};
+
+const DEFAULT_PORT: u16 = 8977;
+/// The log and one older file are kept.
+const LOG_BYTES: usize = 2 << 20;
+/// How long a stopping node tries to hand on its vote, and then to finish its requests.
+const STOP_PATIENCE: Duration = Duration::from_secs(3);
+/// A node that was started on demand waits this long for the one before it to finish stopping.
+const PREDECESSOR: Duration = Duration::from_secs(8);
+
+/// Runs as the background node of `store`. Its one word on stdout is how the start went.
+pub fn run_detached(store: StoreDir) -> Result<()> {
+    // SAFETY: nothing in this process has opened a descriptor yet, so all those above stderr are
+    // the starter's. Holding one would keep its pipes, or its locks, open for as long as the node runs.
+    #[allow(unsafe_code)]
+    unsafe {
+        close_fds::close_open_fds(3, &[]);
+    }
+    rustix::process::setsid().ok();
+    env::set_current_dir("/").ok();
+    let report = |outcome: Result<()>| {
+        std::io::stdout().write_all(&wire::line(&outcome)).ok();
+        File::options().write(true).open("/dev/null").map(rustix::stdio::dup2_stdout).ok();
+    };
+    run(store, PREDECESSOR, |_, _| report(Ok(()))).inspect_err(|error| report(Err(error.clone())))
+}
+
+/// Runs until it is stopped or signalled; `ready` is called once clients can connect.
+pub fn run_foreground(store: StoreDir, ready: impl FnOnce(BusId, ThisNode)) -> Result<()> {
+    run(store, Duration::ZERO, ready)
+}
+
+fn run(store: StoreDir, patience: Duration, ready: impl FnOnce(BusId, ThisNode)) -> Result<()> {
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
+    let lock = lock_store(&store, patience)?;
+    start_log(&store);
+    let runtime = runtime().context("start the node's runtime")?;
+    let outcome = runtime.block_on(serve(store, &lock, ready)).inspect_err(|error| error!(%error, "the node failed"));
+    // Closes the port before the lock lets the next node in, which will want the same one.
+    runtime.shutdown_timeout(Duration::from_millis(100));
+    outcome
+}
+
+fn lock_store(store: &StoreDir, patience: Duration) -> Result<File> {
+    let (mut lock, started) = (store.node_lock()?, Instant::now());
+    while let Err(error) = lock.try_lock() {
+        if !matches!(error, TryLockError::WouldBlock) {
+            return Err(error).context(format_args!("lock {}", store.path().display()));
+        }
+        if started.elapsed() >= patience {
+            let pid = std::io::read_to_string(&lock).unwrap_or_default();
+            return Err(Error::conflict(
+                format!("this clone's node is running already (process {})", pid.trim()),
+                "stop it with `bus stop`",
+            ));
+        }
+        thread::sleep(Duration::from_millis(2));
+    }
+    // Only for messages, so a full disk is no reason to stop here.
+    lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id())).ok();
+    Ok(lock)
+}
+
+/// `BUS_LOG` takes a filter such as `debug` or `info,openraft=debug`.
+fn start_log(store: &StoreDir) {
+    let file = FileRotate::new(
+        store.log(),
+        AppendCount::new(1),
+        ContentLimit::BytesSurpassed(LOG_BYTES),
+        Compression::None,
+        None,
+    );
+    let default = || Targets::new().with_target("meshbus", Level::INFO).with_target("meshbus_net", Level::INFO);
+    let filter = env::var("BUS_LOG").ok().and_then(|filter| filter.parse().ok()).unwrap_or_else(default);
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::sync::Mutex::new(file));
+    tracing_subscriber::registry().with(lines).with(filter).try_init().ok();
+    std::panic::set_hook(Box::new(|panic| {
+        error!(%panic, "the node crashed");
+        std::process::abort();
+    }));
+}
+
+fn runtime() -> std::io::Result<Runtime> {
+    Builder::new_current_thread().enable_all().build()
+}
+
+fn spawn_worker(name: &'static str, worker: BoxFuture<'static, ()>) {
+    let run =
+        || Builder::new_current_thread().enable_time().build().expect("a runtime needs no resources").block_on(worker);
+    thread::Builder::new().name(name.into()).spawn(run).expect("the node can start a thread");
+}
+
+fn mesh_config(store: &StoreDir, identity: &Identity, database: &Database) -> Result<MeshConfig> {
+    let Settings { port, host, bind, mdns } = Settings::read(store)?;
+    let (last_port, book): (Option<u16>, Option<AddressBook>) =
+        database.read(|db| Ok((get_state(db, "port")?, get_state(db, "addresses")?)))?;
+    let from_variable = |text: String| {
+        let hint = "set it to an address such as 127.0.0.1, or unset it";
+        crate::text::trim(&text)
+            .parse::<IpAddr>()
+            .map_err(|_| Error::invalid(format!("BUS_BIND is {text:?}, which is no IP address"), hint))
+    };
+    let variable = env::var("BUS_BIND").ok().filter(|text| !text.is_empty()).map(from_variable).transpose()?;
+    let bind = bind.or(variable).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+    Ok(MeshConfig {
+        bus: identity.bus,
+        key: identity.key.clone(),
+        version: wire::version().into(),
+        bind,
+        // The last port first, since members remember it. A free TCP port may be a busy UDP one, so several are tried.
+        ports: port
+            .filter(|port| *port != 0)
+            .map_or_else(|| vec![last_port.or(port).unwrap_or(DEFAULT_PORT), 0, 0, 0], |port| vec![port]),
+        host,
+        // A node that listens on loopback only has nothing to announce.
+        mdns: !bind.is_loopback()
+            && mdns.unwrap_or_else(|| env::var("BUS_MDNS").map_or(true, |value| value.trim() != "0")),
+        roster: identity.roster.clone(),
+        book: book.unwrap_or_else(|| identity.book.clone()),
+    })
+}
+
+async fn serve(store: StoreDir, lock: &File, ready: impl FnOnce(BusId, ThisNode)) -> Result<()> {
+    let listen = |kind| signal(kind).context("listen for signals");
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let identity =
+        Identity::read(&store)?.ok_or("it has no identity").context(format_args!("use {}", store.path().display()))?;
+    let database = Arc::new(Database::open(&store.database())?);
+    let no_port = |error: meshbus_net::MeshError| {
+        Error::conflict(error.to_string(), "choose another with `bus serve --port N`, or any with --port 0")
+    };
+    let (mesh, incoming) = Mesh::start(mesh_config(&store, &identity, &database)?).await.map_err(no_port)?;
+    let port = Some(mesh.port());
+    database.write(|db| {
+        if get_state::<Option<u16>>(db, "port")? == port { Ok(()) } else { put_state(db, "port", &port) }
+    })?;
+    info!(version = wire::version(), bus = %identity.bus, node = %identity.key.public().id(), port, "starting");
+    let host = Host {
+        store: store.clone(),
+        database,
+        identity,
+        clock: Clock::system(),
+        transport: Arc::new(mesh),
+        incoming,
+        spawn_worker,
+    };
+    let (node, _tasks) = Node::start(host).await?;
+    let mut server = socket::Server::bind(node.clone(), store)?;
+    ready(node.identity.bus, node.describe());
+    let outcome = tokio::select! {
+        why = server.run(lock) => Ok(why),
+        _ = terminate.recv() => Ok("SIGTERM"),
+        _ = interrupt.recv() => Ok("SIGINT"),
+        cause = node.failure() => Err(cause).context("go on"),
+    };
+    info!(why = outcome.as_ref().ok(), "stopping");
+    node.begin_stopping(STOP_PATIENCE).await;
+    server.close(STOP_PATIENCE).await;
+    node.finish_stopping().await;
+    outcome.map(drop)
+}

@@ -1,0 +1,140 @@
+//! Runs the user's own git. Nothing on a hot path comes here.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use meshbus_crdt::GitState;
+
+use crate::error::Context;
+use crate::{Error, ErrorKind, Result};
+
+/// A git command line's fixed part: where it runs, and with what environment.
+#[derive(Clone)]
+pub struct Git<'a> {
+    root: &'a Path,
+    common_dir: &'a Path,
+    environment: Vec<(&'static str, OsString)>,
+}
+
+/// One line of `git status`.
+pub struct Uncommitted {
+    /// The state in the index, then in the work tree.
+    pub code: [u8; 2],
+    pub path: PathBuf,
+}
+
+impl<'a> Git<'a> {
+    pub(super) fn new(root: &'a Path, common_dir: &'a Path) -> Self {
+        Self { root, common_dir, environment: Vec::new() }
+    }
+
+    pub fn root(&self) -> &'a Path {
+        self.root
+    }
+
+    pub fn common_dir(&self) -> &'a Path {
+        self.common_dir
+    }
+
+    pub fn with(&self, name: &'static str, value: impl AsRef<OsStr>) -> Self {
+        let mut git = self.clone();
+        git.environment.push((name, value.as_ref().into()));
+        git
+    }
+
+    /// Feeds `input` to git and returns what it printed.
+    pub fn pipe(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        let mut command = Command::new("git");
+        // Inside a git hook these point at whatever that hook is working on.
+        command.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
+        command.current_dir(self.root).args(["--no-optional-locks", "--literal-pathspecs"]).args(arguments);
+        command
+            .envs(self.environment.iter().cloned())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let missing =
+            |cause| Error::new(ErrorKind::Failed, format!("cannot run git: {cause}"), "install git, or put it on PATH");
+        let mut child = command.spawn().map_err(missing)?;
+        let mut stdin = child.stdin.take().expect("stdin is piped");
+        let output = std::thread::scope(|scope| {
+            scope.spawn(move || stdin.write_all(input));
+            child.wait_with_output()
+        });
+        let output = output.context("run git")?;
+        if !output.status.success() {
+            let cause = String::from_utf8_lossy(&output.stderr);
+            let message = format!("`git {}` failed: {}", arguments.join(" "), cause.trim());
+            return Err(Error::new(ErrorKind::Failed, message, "check `git status`, then run the command again"));
+        }
+        Ok(output.stdout)
+    }
+
+    /// What git printed, without the final newline.
+    pub fn text(&self, arguments: &[&str]) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.pipe(arguments, &[])?).trim_end().into())
+    }
+
+    /// The full id of a commit; none if there is no such commit here.
+    pub fn commit(&self, name: &str) -> Option<String> {
+        self.text(&["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")]).ok()
+    }
+
+    /// None on a detached HEAD.
+    pub fn branch(&self) -> Option<String> {
+        self.text(&["symbolic-ref", "--quiet", "--short", "HEAD"]).ok()
+    }
+
+    pub fn is_ancestor(&self, ancestor: &str, of: &str) -> bool {
+        self.text(&["merge-base", "--is-ancestor", "--end-of-options", ancestor, of]).is_ok()
+    }
+
+    /// Staged, unstaged and untracked files, without ignored ones or the bus's own.
+    pub fn uncommitted(&self) -> Result<Vec<Uncommitted>> {
+        let arguments =
+            ["status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=dirty"];
+        let output = self.pipe(&arguments, &[])?;
+        let entries = fields(&output).filter_map(|line| match line {
+            [index, tree, b' ', name @ ..] => Some(Uncommitted { code: [*index, *tree], path: path(name) }),
+            _ => None,
+        });
+        Ok(entries.filter(|entry| !entry.path.starts_with(".bus")).collect())
+    }
+
+    pub fn state(&self) -> Result<GitState> {
+        let has_remotes = !self.text(&["rev-parse", "--remotes"])?.is_empty();
+        let unpushed =
+            has_remotes.then(|| self.text(&["rev-list", "--count", "HEAD", "--not", "--remotes"]).ok()?.parse().ok());
+        Ok(GitState {
+            branch: self.branch().unwrap_or_default(),
+            head: self.commit("HEAD").unwrap_or_default(),
+            dirty: !self.uncommitted()?.is_empty(),
+            unpushed: unpushed.flatten().unwrap_or(0),
+        })
+    }
+
+    /// The files that a commit changed, against its first parent.
+    pub fn files_of(&self, commit: &str) -> Result<BTreeSet<PathBuf>> {
+        let arguments =
+            ["diff-tree", "-r", "-z", "--root", "--no-commit-id", "--name-only", "--diff-merges=first-parent", commit];
+        Ok(fields(&self.pipe(&arguments, &[])?).map(path).collect())
+    }
+}
+
+/// Splits the output of a `-z` command.
+pub fn fields(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split(|byte| *byte == 0).filter(|field| !field.is_empty())
+}
+
+pub fn path(bytes: &[u8]) -> PathBuf {
+    OsString::from_vec(bytes.to_vec()).into()
+}
+
+/// The input of a `-z --stdin` command.
+pub fn path_list<'p>(paths: impl IntoIterator<Item = &'p PathBuf>) -> Vec<u8> {
+    paths.into_iter().flat_map(|path| path.as_os_str().as_bytes().iter().copied().chain([0])).collect()
+}

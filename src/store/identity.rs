@@ -1,0 +1,119 @@
+//! The two files that a node starts from: who it is, and how the user wants it run.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::{fs, io};
+
+use meshbus_net::{AddressBook, BusId, NodeKey, Roster};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{StoreDir, write_atomically};
+use crate::ledger::Profile;
+use crate::{Error, ErrorKind, Result};
+
+/// The version of everything in the store's directory.
+pub const STORE_FORMAT: u32 = 1;
+
+/// Written once, when the node founds a bus or is admitted to one.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Identity {
+    format: u32,
+    pub bus: BusId,
+    pub key: NodeKey,
+    pub founder: bool,
+    pub profile: Profile,
+    /// Enough of the members, and where they are, to reach the rest.
+    pub roster: Roster,
+    pub book: AddressBook,
+}
+
+impl Identity {
+    pub fn new(bus: BusId, key: NodeKey, profile: Profile, roster: Roster, book: AddressBook) -> Self {
+        let founder =
+            roster.admitted.get(&key.public().id()).is_some_and(|admission| admission.issuer == admission.key);
+        Self { format: STORE_FORMAT, bus, key, founder, profile, roster, book }
+    }
+
+    pub fn read(store: &StoreDir) -> Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Format {
+            format: u32,
+        }
+        if let Some(Format { format }) = read_json(&store.identity())? {
+            require_known_format(format)?;
+        }
+        read_json(&store.identity())
+    }
+
+    pub fn write(&self, store: &StoreDir) -> Result<()> {
+        write_json(&store.identity(), self)
+    }
+
+    /// The key to join with: the one from an attempt that may have been admitted, or a new one.
+    pub fn joining_key(store: &StoreDir, bus: BusId) -> Result<NodeKey> {
+        if let Ok(Some((_, key))) =
+            read_json::<(BusId, NodeKey)>(&store.joining_key()).map(|kept| kept.filter(|(of, _)| *of == bus))
+        {
+            return Ok(key);
+        }
+        let key = NodeKey::generate();
+        write_json(&store.joining_key(), &(bus, &key))?;
+        Ok(key)
+    }
+}
+
+pub(super) fn require_known_format(format: u32) -> Result<()> {
+    if format > STORE_FORMAT {
+        let message =
+            format!("this clone's store has format {format}, and this version of bus reads up to {STORE_FORMAT}");
+        return Err(Error::new(ErrorKind::Version, message, "upgrade bus"));
+    }
+    Ok(())
+}
+
+/// What `bus serve` was told. Anything unset takes its default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// Default: the last port used, else 8977, else a free one.
+    pub port: Option<u16>,
+    /// A name or address to announce.
+    pub host: Option<String>,
+    /// Default: `BUS_BIND`, else every IPv4 interface.
+    pub bind: Option<IpAddr>,
+    /// Default: on, unless `BUS_MDNS=0`.
+    pub mdns: Option<bool>,
+}
+
+impl Settings {
+    pub(crate) fn read(store: &StoreDir) -> Result<Self> {
+        Ok(read_json(&store.settings())?.unwrap_or_default())
+    }
+
+    pub(crate) fn write(&self, store: &StoreDir) -> Result<()> {
+        write_json(&store.settings(), self)
+    }
+
+    /// These settings, with the gaps filled from `older`.
+    pub(crate) fn over(self, older: &Self) -> Self {
+        let host = self.host.or_else(|| older.host.clone()).filter(|host| !host.is_empty());
+        Self { port: self.port.or(older.port), host, bind: self.bind.or(older.bind), mdns: self.mdns.or(older.mdns) }
+    }
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let damaged = |cause: &dyn std::fmt::Display| {
+        let hint = "restore the file, or move its directory aside and join again with a ticket";
+        Error::new(ErrorKind::Failed, format!("cannot read {}: {cause}", path.display()), hint)
+    };
+    match fs::read_to_string(path) {
+        Ok(json) => serde_json::from_str(crate::text::trim(&json)).map(Some).map_err(|cause| damaged(&cause)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(damaged(&error)),
+    }
+}
+
+fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    write_atomically(path, &serde_json::to_vec(value).expect("plain data"))
+}

@@ -1,0 +1,15 @@
+//! What a node keeps on disk: a few small files, blobs, and one SQLite database.
+
+pub mod blobs;
+mod database;
+mod dir;
+pub mod documents;
+mod identity;
+pub mod index;
+pub mod mail;
+pub mod query;
+mod raft;
+
+pub use database::{Database, get_state, put_state};
+pub use dir::{StoreDir, write_atomically};
+pub use identity::{Identity, Settings};
