@@ -78,11 +78,17 @@ pub(super) fn deliver(connection: &Connection, seq: u64, record: &Record) -> Res
     for (agent, mut urgency) in recipients(&record.event) {
         if urgency == Urgency::Blocking && query::about(connection, subject)?.iter().any(|other| settles(&other.event))
         {
+            if matches!(record.event, Event::HandoffOffered { .. }) {
+                continue;
+            }
             urgency = Urgency::Waking;
         }
         post(connection, agent, (seq, record.clock), urgency)?;
     }
     if settles(&record.event) {
+        // An offer that has ended would only invite an `accept` that fails.
+        let sql = "DELETE FROM inbox WHERE blocking AND seq IN (SELECT seq FROM history WHERE subject = ? AND type = 'handoff.offered')";
+        connection.prepare_cached(sql)?.execute([subject])?;
         let sql = "UPDATE inbox SET blocking = 0 WHERE blocking AND seq IN (SELECT seq FROM history WHERE subject = ?)";
         connection.prepare_cached(sql)?.execute([subject])?;
     }

@@ -1,0 +1,15 @@
+//! The binary, driven as users drive it.
+
+mod bad_input;
+mod claims;
+mod handoffs;
+mod history;
+mod identity;
+mod library;
+mod locks;
+mod output;
+mod process;
+mod story;
+#[path = "../support/mod.rs"]
+mod support;
+mod talk;
