@@ -33,6 +33,8 @@ pub enum ErrorKind {
     Timeout,
     /// It may or may not have happened; the same request is safe to repeat.
     Unknown,
+    /// The store is damaged. The node sets it aside and refills it from the members.
+    Damaged,
     /// The disk, git or the operating system failed.
     #[serde(other)]
     Failed,
@@ -68,6 +70,11 @@ impl Error {
         Self::new(ErrorKind::Denied, message, hint)
     }
 
+    pub(crate) fn damaged(cause: impl Display) -> Self {
+        let hint = "the node sets it aside and refills it from the other members; run the command again";
+        Self::new(ErrorKind::Damaged, format!("this clone's store is damaged: {cause}"), hint)
+    }
+
     /// The exit code of the `bus` command.
     pub fn exit_code(&self) -> u8 {
         match self.kind {
@@ -93,6 +100,12 @@ impl<T, E: Display> Context<T> for Result<T, E> {
 
 impl From<rusqlite::Error> for Error {
     fn from(cause: rusqlite::Error) -> Self {
+        use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
+        if matches!(cause.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase))
+            || matches!(cause, rusqlite::Error::FromSqlConversionFailure(..))
+        {
+            return Self::damaged(cause);
+        }
         let hint = "check free space on the disk of this clone, then run the command again";
         Self::new(ErrorKind::Failed, format!("the store failed: {cause}"), hint)
     }

@@ -93,8 +93,11 @@ pub fn printable(text: &str) -> String {
 
 /// Unix milliseconds in the local time zone, in a `strftime` format.
 pub fn local_time(time: u64, format: &str) -> String {
-    let instant = jiff::Timestamp::from_millisecond(time as i64).unwrap_or_default();
-    instant.to_zoned(jiff::tz::TimeZone::system()).strftime(format).to_string()
+    chrono::DateTime::from_timestamp_millis(time as i64)
+        .unwrap_or_default()
+        .with_timezone(&chrono::Local)
+        .format(format)
+        .to_string()
 }
 
 /// An argument as it must be typed in a shell, for the commands in hints.

@@ -42,4 +42,7 @@ pub struct Carried {
     pub files: usize,
     /// A commit of the work tree. Its parent is a commit of the index, and that one's is the sender's HEAD.
     pub work: String,
+    /// Repositories nested in the work tree, which cannot be carried.
+    #[serde(default)]
+    pub left_behind: Vec<String>,
 }

@@ -86,6 +86,27 @@ impl fmt::Display for Receipt {
     }
 }
 
+/// One lock or claim that two agents both held while apart.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Contest {
+    /// A lock's path, or `claim NAME`.
+    pub what: String,
+    /// Who keeps it, where both still held it.
+    pub holder: Option<String>,
+}
+
+impl Contest {
+    /// The digest that both agents get.
+    pub fn describe([a, b]: &[String; 2], contests: &[Self]) -> String {
+        let line = |Self { what, holder }: &Self| match holder {
+            Some(holder) => format!("\n{what}: {holder} keeps it, and {} must stop", if holder == a { b } else { a }),
+            None => format!("\n{what}"),
+        };
+        let lines: String = contests.iter().map(line).collect();
+        format!("While apart, {a} and {b} both held these, so your work may conflict:{lines}")
+    }
+}
+
 /// Something that happened on the bus. Agents are given by name, nodes by id.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type")]
@@ -136,12 +157,16 @@ pub enum Event {
         #[serde(flatten)]
         lock: LockRef,
         owner: String,
+        #[serde(default)]
+        shared: bool,
     },
     #[serde(rename = "lock.expired")]
     LockExpired {
         #[serde(flatten)]
         lock: LockRef,
         owner: String,
+        #[serde(default)]
+        shared: bool,
     },
     #[serde(rename = "lock.force_released")]
     LockForced {
@@ -149,6 +174,8 @@ pub enum Event {
         lock: LockRef,
         owner: String,
         actor: String,
+        #[serde(default)]
+        shared: bool,
     },
 
     #[serde(rename = "claim.created")]
@@ -219,6 +246,24 @@ pub enum Event {
     #[serde(rename = "board.resetted")]
     BoardReset { actor: String, cleared: Vec<Uid> },
 
+    /// A command that was carried out with no quorum, for a leader to confirm. Only the ledger reads `intent`.
+    #[serde(rename = "intent")]
+    Intent { node: String, seq: u64, intent: serde_json::Value },
+    /// Tells one agent what an intent did, before it is confirmed.
+    #[serde(rename = "intent.notice")]
+    Notice { to: String, blocking: bool, event: Box<Event> },
+    /// What became of an agent's intents.
+    #[serde(rename = "merge.summary")]
+    Merged { agent: String, confirmed: Vec<String>, lost: Vec<String>, void: Vec<String> },
+    /// What two agents both held while apart. Where both still do, it opens a blocking `thread`.
+    #[serde(rename = "merge.contested")]
+    Contested { agents: [String; 2], contests: Vec<Contest>, thread: Option<String> },
+    /// It joined offline under a name that was taken.
+    #[serde(rename = "peer.renamed")]
+    PeerRenamed { peer: String, was: String },
+    #[serde(rename = "mesh.recovered")]
+    Recovered { generation: u32, node: String },
+
     /// A line of an agent-bus event log that has no richer record.
     #[serde(rename = "imported")]
     Imported { original: serde_json::Map<String, serde_json::Value> },
@@ -243,7 +288,10 @@ impl Event {
 
     /// False for bookkeeping that the audit log leaves out.
     pub fn is_listed(&self) -> bool {
-        !matches!(self, Self::ThreadReceipt { .. } | Self::ClaimDescribed { .. })
+        !matches!(
+            self,
+            Self::ThreadReceipt { .. } | Self::ClaimDescribed { .. } | Self::Intent { .. } | Self::Notice { .. }
+        )
     }
 
     /// The thread, handoff or change record that this event is about.
@@ -262,7 +310,14 @@ impl Event {
             | Self::HandoffExpired { id, .. }
             | Self::TakenOver { id, .. }
             | Self::ChangeRecorded { id, .. } => Some(id),
+            Self::Contested { thread, .. } => thread.as_deref(),
+            Self::Notice { event, .. } => event.subject(),
             _ => None,
         }
+    }
+
+    /// The event itself, or the provisional one that a notice is about.
+    pub fn unwrapped(&self) -> &Self {
+        if let Self::Notice { event, .. } = self { event } else { self }
     }
 }

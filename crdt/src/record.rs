@@ -65,11 +65,14 @@ pub struct Record {
     /// Brought over from agent-bus: it is history, and news to nobody.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub imported: bool,
+    /// It confirms what an [`Event::Notice`] has told already, so it is not mail again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub told: bool,
 }
 
 impl Record {
     pub fn new(uid: Uid, clock: u64, time: u64, event: Event) -> Self {
-        Self { uid, clock, time, event, imported: false }
+        Self { uid, clock, time, event, imported: false, told: false }
     }
 
     /// Sorts history the same way on every node. Of two records with one `uid`, the first counts.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Receipt, Record, Uid};
+use crate::{Contest, Event, Receipt, Record, Uid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -60,6 +60,10 @@ pub struct Thread {
 }
 
 impl Thread {
+    /// The default number of replies, and of milliseconds, before a decision is called for.
+    pub const ROUNDS: u32 = 6;
+    pub const DEADLINE: u64 = 30 * 60_000;
+
     /// Folds one thread's records as of `now`, in Unix milliseconds. None until its opening is here.
     pub fn fold(mut records: Vec<Record>, now: u64) -> Option<Self> {
         records.sort_by_key(Record::order);
@@ -90,16 +94,21 @@ impl Thread {
     }
 
     fn opened(record: &Record) -> Option<Self> {
-        let Event::ThreadCreated { thread, topic, from, to, blocking, body, rounds, deadline } = record.event.clone()
-        else {
-            return None;
+        let (thread, topic, from, parties, blocking, body, rounds, deadline) = match record.event.clone() {
+            Event::ThreadCreated { thread, topic, from, to, blocking, body, rounds, deadline } => {
+                (thread, topic, from.clone(), [from, to], blocking, body, rounds, deadline)
+            }
+            Event::Contested { agents, contests, thread: Some(thread) } => {
+                let (body, deadline) = (Contest::describe(&agents, &contests), record.time + Self::DEADLINE);
+                (thread, "held while apart".into(), "bus".into(), agents, true, body, Self::ROUNDS, Some(deadline))
+            }
+            _ => return None,
         };
-        let first =
-            ThreadMessage { uid: record.uid, from: from.clone(), body, time: record.time, state: Receipt::Sent };
+        let first = ThreadMessage { uid: record.uid, from, body, time: record.time, state: Receipt::Sent };
         Some(Self {
             id: thread,
             topic,
-            parties: [from, to],
+            parties,
             blocking,
             status: ThreadStatus::Chat,
             rounds_left: rounds,

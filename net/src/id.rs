@@ -11,8 +11,23 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 /// Bytes from the operating system's generator.
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
+    #[cfg(feature = "simulation")]
+    if SEEDED.with_borrow_mut(|seeded| seeded.as_mut().map(|generator| generator.fill(&mut bytes))).is_some() {
+        return bytes;
+    }
     getrandom::fill(&mut bytes).expect("the operating system has a random generator");
     bytes
+}
+
+#[cfg(feature = "simulation")]
+thread_local! {
+    static SEEDED: std::cell::RefCell<Option<fastrand::Rng>> = const { std::cell::RefCell::new(None) };
+}
+
+/// Makes [`random`] predictable on this thread, keys included.
+#[cfg(feature = "simulation")]
+pub fn seed_this_thread(seed: u64) {
+    SEEDED.set(Some(fastrand::Rng::with_seed(seed)));
 }
 
 /// Defines fixed-size bytes that are hex in JSON and raw on the wire.
@@ -100,7 +115,7 @@ impl PublicKey {
 }
 
 /// A node's secret key. It has no `Debug`, so that it cannot reach a log.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct NodeKey(pub [u8; 32]);
 
 impl NodeKey {

@@ -12,6 +12,8 @@ mod ticket;
 mod transport;
 
 pub use admission::{Admission, Roster};
+#[cfg(feature = "simulation")]
+pub use id::seed_this_thread;
 pub use id::{BusId, NodeId, NodeKey, PublicKey, random};
 pub use libp2p::Multiaddr;
 pub use mesh::{AddressBook, JoinError, Mesh, MeshConfig, MeshError, Refusal, redeem};

@@ -16,11 +16,13 @@ pub enum Channel {
     Snapshot = 2,
     Documents = 3,
     Blobs = 4,
+    /// What nodes tell each other about themselves.
+    Presence = 5,
 }
 
 impl Channel {
     pub(crate) fn from_tag(tag: u8) -> Option<Self> {
-        [Self::Consensus, Self::Snapshot, Self::Documents, Self::Blobs]
+        [Self::Consensus, Self::Snapshot, Self::Documents, Self::Blobs, Self::Presence]
             .into_iter()
             .find(|channel| *channel as u8 == tag)
     }

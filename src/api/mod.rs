@@ -9,8 +9,8 @@ mod view;
 pub(crate) mod wire;
 
 pub use meshbus_crdt::{
-    Capsule, Carried, ClaimDetails, ClaimStatus, Event, Finish, GitState, LockRef, Receipt, Record, Resolution, Thread,
-    ThreadMessage, ThreadStatus, Uid,
+    Capsule, Carried, ClaimDetails, ClaimStatus, Contest, Event, Finish, GitState, LockRef, Receipt, Record,
+    Resolution, Thread, ThreadMessage, ThreadStatus, Uid,
 };
 pub use meshbus_net::{BusId, NodeId};
 pub use operation::*;

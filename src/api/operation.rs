@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::view::*;
-use super::{Capsule, ClaimStatus, Handoff, ImportedClaim, Record, Target, Uid};
+use super::{Capsule, ClaimStatus, Handoff, ImportedClaim, LockRef, Record, Target, Uid};
 
 /// A request that [`Client::call`](crate::Client::call) can send.
 pub trait Operation: Into<Request> {
@@ -74,7 +74,8 @@ operations! {
     /// Revokes one of this node's tickets, or with none, all of them.
     write Revoke { ticket: Option<String> } -> Revoked;
     read ListPeers {} -> Peers;
-    /// Removes an agent or a node. For the host or a person.
+    /// Removes an agent or a node. For the host or a person. With `force`, a person removes a node
+    /// even without a quorum, which starts a new generation.
     write RemovePeer { name: String, force: bool } -> PeerChanged;
     /// Gives a node the lowest rank. For the host or a person.
     write Promote { node: String } -> PeerChanged;
@@ -104,7 +105,11 @@ operations! {
         claim: Option<String>,
         /// Queues, and waits this long. A timeout keeps the place; hanging up gives it up.
         wait: Option<Duration>,
+        /// What is checked out, for [`Locked::unchecked_changes`]. The client fills it in.
+        checkout: String,
     } -> Locked;
+    /// Others' changes to these locks that the agent was not told of, and that `checkout` is not known to have.
+    read FindChanges { locks: Vec<LockRef>, checkout: String } -> Log;
     /// Releases locks and places in the queue: those on `targets`, or with `all`, every one.
     write Unlock { targets: Vec<Target>, all: bool, force: bool } -> Released;
     /// Lists the locks that overlap `under`, or with none, all of them.
@@ -130,7 +135,7 @@ operations! {
     read ListThreads {} -> Threads;
     /// The latest public messages; by default 30.
     read GetChat { limit: Option<usize>, before: Option<(u64, Uid)> } -> Chat;
-    /// What is new for the calling agent. It stays unread until [`MarkRead`].
+    /// What is new for the calling agent, which stays unread until [`MarkRead`]. [`Client::sync`](crate::Client::sync) also checks for stale copies.
     read Sync {
         /// Waits up to this long for something that needs the agent.
         wait: Option<Duration>,

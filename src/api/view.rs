@@ -77,6 +77,8 @@ views! {
         pub name: String,
         /// Set when it was a node and not an agent.
         pub node: Option<NodeId>,
+        /// Set when it took a forced recovery.
+        pub generation: Option<u32>,
     }
 
     pub struct BusView {
@@ -126,6 +128,8 @@ views! {
 
     pub struct Claims {
         pub claims: Vec<ClaimView>,
+        /// There is no quorum, so these are as last confirmed, plus what was done since within reach.
+        pub unconfirmed: bool,
     }
 
     pub struct LockView {
@@ -153,6 +157,8 @@ views! {
 
     pub struct Locks {
         pub locks: Vec<LockView>,
+        /// There is no quorum, so these are as last confirmed, plus what was done since within reach.
+        pub unconfirmed: bool,
         /// Locks beyond the limit.
         pub more_locks: usize,
         pub waiting: Vec<WaiterView>,
@@ -163,6 +169,9 @@ views! {
         pub provisional: bool,
         /// Others' changes to these paths, in commits that this checkout lacks.
         pub stale: Vec<Change>,
+        /// There are changes to check `stale` for, which takes the client's git.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub unchecked_changes: bool,
     }
 
     pub struct Release {
@@ -238,6 +247,8 @@ views! {
     pub struct Shown {
         pub mail: Vec<u64>,
         pub feed: Option<u64>,
+        /// Changes that need no warning again: in one checkout, because it has them, or with none named, anywhere.
+        pub changes: Vec<(String, String)>,
     }
 
     /// How much did not fit. Unread counts stop at 1,000.
@@ -267,6 +278,9 @@ views! {
         pub chat: Vec<Message>,
         pub claims: Vec<ClaimView>,
         pub locks: Vec<LockView>,
+        /// The locks that `mail` says were granted, and others' changes to them that this checkout lacks.
+        pub granted: Vec<LockRef>,
+        pub stale: Vec<Change>,
         pub remaining: Remaining,
         pub shown: Shown,
     }
@@ -368,6 +382,8 @@ views! {
         pub delivery: Option<Delivery>,
         /// The sender's HEAD, when this checkout lacks it.
         pub lacks: Option<String>,
+        /// Others' changes to the locks that moved, in commits that this checkout lacks.
+        pub stale: Vec<Change>,
     }
 
     #[serde(rename_all = "snake_case")]

@@ -27,6 +27,8 @@ pub struct Caller {
     pub session: Option<String>,
     /// From `BUS_AGENT`, else from `BUS_PEER_FILE`.
     pub configured: Option<String>,
+    /// `BUS_PEER_FILE`, if no `join` has written it.
+    pub missing_peer_file: Option<String>,
     pub work_tree: String,
     /// The name to join under if nothing else gives one.
     pub default_name: Option<String>,

@@ -284,7 +284,7 @@ pub enum Command {
     Done {
         #[arg(required = true)]
         summary: Vec<String>,
-        /// The files [default: the uncommitted ones, else those of the commit]
+        /// The files [default: the uncommitted ones, and those of the commit if you just made it]
         #[arg(long, value_name = "A,B")]
         files: Vec<String>,
         /// The commit [default: HEAD]
@@ -375,6 +375,9 @@ pub enum PeersAction {
     Rm {
         #[arg(value_name = "AGENT|NODE")]
         name: String,
+        /// As a person, remove a voter that is gone for good, even without a quorum
+        #[arg(long)]
+        force: bool,
     },
     /// Give a node the lowest rank, so that it leads
     Promote { node: String },

@@ -34,6 +34,9 @@ impl Printer {
         }
         let mut page = Page::new(anstream::AutoStream::choice(&io::stdout()));
         result.render(&mut page);
+        if result.is_provisional() {
+            page.provisional();
+        }
         write_out(&mut io::stdout().lock(), page.finish().as_bytes())
     }
 

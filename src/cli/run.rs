@@ -43,8 +43,8 @@ fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<bool
         Command::Invite { uses, ttl, action: None } => out.show(&bus.call(Invite { uses, ttl })?),
         Command::Leave => out.show(&Changed("Left the bus; your claims stay yours", bus.call(Leave {})?)),
         Command::Peers { action: None } => out.show(&bus.call(ListPeers {})?),
-        Command::Peers { action: Some(PeersAction::Rm { name }) } => {
-            out.show(&Changed("Removed", bus.call(RemovePeer { name, force: false })?))
+        Command::Peers { action: Some(PeersAction::Rm { name, force }) } => {
+            out.show(&Changed("Removed", bus.call(RemovePeer { name, force })?))
         }
         Command::Peers { action: Some(PeersAction::Promote { node }) } => {
             out.show(&Changed("Promoted", bus.call(Promote { node })?))
@@ -69,6 +69,7 @@ fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<bool
                 ttl,
                 claim,
                 wait: wait.then_some(timeout),
+                ..Lock::default()
             })?)
         }
         Command::Unlock { paths, region, all, force } => {
@@ -123,7 +124,7 @@ fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<bool
             out.show(&Changed("Turned down", bus.call(Reject { id, reason: body(&words)? })?))
         }
         Command::Takeover { claim, reason } => {
-            out.show(&bus.call(Takeover { claim, reason: reason.unwrap_or_default() })?)
+            out.show(&bus.take_over(Takeover { claim, reason: reason.unwrap_or_default() })?)
         }
 
         Command::Done { summary, files, commit, detail } => {
@@ -150,9 +151,11 @@ fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<bool
                 let (status, founded) = bus.serve(settings, dir.as_deref())?;
                 return out.show(&Serving { bus: status.bus, node: status.node, founded });
             }
-            let founded = bus.configure(settings, dir.as_deref())?;
-            let ready = |id, node| drop(out.show(&Serving { bus: BusView { id }, node, founded }));
-            process::run_foreground(bus.store().clone(), ready).map(|()| true)
+            let start = |bus: &mut Client, founded| {
+                let ready = |id, node| drop(out.show(&Serving { bus: BusView { id }, node, founded }));
+                process::run_foreground(bus.store().clone(), ready).map(|()| true)
+            };
+            bus.with_settings(settings, dir.as_deref(), start)
         }
         Command::Stop => out.show(&Stopped { stopped: bus.stop()? }),
         Command::Node { store } => process::run_detached(StoreDir::new(store)).map(|()| true),
@@ -160,7 +163,7 @@ fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<bool
 }
 
 fn sync(bus: &mut Client, request: api::Sync, peek: bool, out: &mut Printer) -> Result<bool> {
-    let digest = bus.call(request)?;
+    let digest = bus.sync(request)?;
     if out.show(&digest)? && !peek {
         // The result is out, so a failure here can only mean that it will be shown again.
         bus.mark_read(digest.shown).err().iter().for_each(|error| complain("warning", error));

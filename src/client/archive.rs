@@ -167,6 +167,15 @@ impl Client {
         }
 
         let dir = self.project.cwd().join(dir);
+        let is_foreign = |(name, page): &&(String, String)| {
+            fs::read_to_string(dir.join(name)).is_ok_and(|old| old.lines().next() != page.lines().next())
+        };
+        if let Some((name, _)) = pages.iter().find(is_foreign) {
+            return Err(crate::Error::conflict(
+                format!("{} exists and is no archive of this bus", dir.join(name).display()),
+                "choose another directory",
+            ));
+        }
         let written = fs::create_dir_all(dir.join("threads"))
             .and_then(|()| pages.iter().try_for_each(|(name, page)| fs::write(dir.join(name), page)));
         written.context(format_args!("write to {}", dir.display()))?;

@@ -63,18 +63,16 @@ impl Client {
     /// Runs the node with `settings`, which are remembered; if there is no bus, founds one and
     /// returns true. With `dir`, a new store is kept there.
     pub fn serve(&mut self, settings: Settings, dir: Option<&Path>) -> Result<(Status, bool)> {
-        let before = Settings::read(self.project.store())?;
-        let founded = self.configure(settings, dir)?;
-        let status = self.call(GetStatus {});
-        if status.is_err() {
-            // A port that cannot be had must not keep every later command from starting the node.
-            before.write(self.project.store())?;
-        }
-        Ok((status?, founded))
+        self.with_settings(settings, dir, |client, founded| Ok((client.call(GetStatus {})?, founded)))
     }
 
-    /// All of [`serve`](Self::serve) but the start.
-    pub(crate) fn configure(&mut self, settings: Settings, dir: Option<&Path>) -> Result<bool> {
+    /// [`serve`](Self::serve), with `start` to run the node.
+    pub(crate) fn with_settings<T>(
+        &mut self,
+        settings: Settings,
+        dir: Option<&Path>,
+        start: impl FnOnce(&mut Self, bool) -> Result<T>,
+    ) -> Result<T> {
         if let Some(host) = settings.host.as_ref().filter(|host| host.parse::<std::net::IpAddr>().is_err())
             && !host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
         {
@@ -91,7 +89,12 @@ impl Client {
             settings.write(self.project.store())?;
             self.stop()?;
         }
-        Ok(founded)
+        let started = start(self, founded);
+        // A port that cannot be had must not keep every later command from starting the node.
+        if started.as_ref().is_err_and(|error| error.kind == ErrorKind::Conflict) {
+            before.write(self.project.store())?;
+        }
+        started
     }
 
     /// Stops the clone's node; the next call starts it again. False if it was not running.
@@ -158,7 +161,8 @@ impl Client {
         if Identity::read(&store)?.is_some_and(|identity| identity.bus == ticket.bus) && !self.was_removed() {
             return Ok(None);
         }
-        let before = Identity::read(&store)?.map(|identity| identity.key.public());
+        let old = Identity::read(&store)?;
+        let before = old.as_ref().map(|identity| identity.key.public());
         store.create()?;
         let _setup = store.lock_for_setup()?;
         if Identity::read(&store)?.map(|identity| identity.key.public()) != before {
@@ -171,7 +175,12 @@ impl Client {
             decode(&present(ticket, &key, &encode(&profile))?).context("read the inviter's welcome")?;
         let mut book = AddressBook::default();
         book.suggest(ticket.issuer.id(), ticket.addresses.clone());
-        let set_aside = before.map(|_| self.set_store_aside()).transpose()?;
+        let set_aside = match old {
+            Some(old) if old.bus == ticket.bus => {
+                self.stop().and_then(|_| crate::node::forget_membership(&store)).map(|()| None)?
+            }
+            old => old.map(|_| self.set_store_aside()).transpose()?,
+        };
         Identity::new(ticket.bus, key, profile, roster, book).write(&store)?;
         fs::remove_file(store.joining_key()).ok();
         Ok(set_aside)
@@ -184,7 +193,7 @@ impl Client {
     fn set_store_aside(&mut self) -> Result<PathBuf> {
         self.stop()?;
         let (store, settings) = (self.project.store(), Settings::read(self.project.store())?);
-        let aside = store.path().with_extension(format!("old-{}", jiff::Timestamp::now().as_millisecond()));
+        let aside = store.path().with_extension(format!("old-{}", chrono::Utc::now().timestamp_millis()));
         fs::rename(store.path(), &aside).context(format_args!("move {} aside", store.path().display()))?;
         store.create()?;
         settings.write(store)?;

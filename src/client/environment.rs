@@ -40,7 +40,15 @@ impl Client {
     /// [`open`](Self::open), honouring the calling CLI's session, `BUS_AGENT` and `BUS_PEER_FILE` as the `bus` command does.
     pub fn from_env(dir: impl AsRef<Path>) -> Result<Self> {
         let mut client = Self::open(dir)?;
-        let path = variable("BUS_PEER_FILE").map(|path| client.project.cwd().join(path));
+        let path = variable("BUS_PEER_FILE").map(|path| {
+            let mut places = client
+                .project
+                .cwd()
+                .ancestors()
+                .take_while(|dir| dir.starts_with(client.project.root()))
+                .map(|dir| dir.join(&path));
+            places.find(|place| place.exists()).unwrap_or_else(|| client.project.cwd().join(&path))
+        });
         let peer = path.as_deref().map(read_peer_file).transpose()?.flatten();
         if let Some(PeerFile { project, .. }) = &peer {
             let named = Self::open(project)?;
@@ -51,6 +59,8 @@ impl Client {
         // One CLI may run inside another, and is then a session of its own.
         let sessions: Vec<String> = SESSION_VARIABLES.into_iter().filter_map(variable).collect();
         client.caller.session = (!sessions.is_empty()).then(|| sessions.join(" "));
+        client.caller.missing_peer_file =
+            path.as_ref().filter(|_| peer.is_none()).map(|path| path.display().to_string());
         client.caller.configured = variable("BUS_AGENT").or(peer.map(|peer| peer.name));
         client.peer_file = path;
         Ok(client)

@@ -7,6 +7,7 @@ mod enrol;
 mod environment;
 mod import;
 mod launch;
+mod stale;
 mod unsure;
 mod work;
 
@@ -45,7 +46,7 @@ impl Client {
     /// Finds the project around `dir`. It reads no environment variable, and contacts nothing yet.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
         let project = Project::discover(dir.as_ref())?;
-        let caller = Caller { work_tree: project.root().to_string_lossy().into(), ..Caller::default() };
+        let caller = Caller { work_tree: project.work_tree(), ..Caller::default() };
         Ok(Self { project, caller, peer_file: None, program: "bus".into(), connection: None, bus: None })
     }
 

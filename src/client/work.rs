@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 
 use super::Client;
-use crate::api::{Accept, Change, Delivery, Done, GetHandoff, Handoff, ListClaims, Lock, Locked, Moved, Offer};
+use crate::api::{Accept, Change, Delivery, Done, GetHandoff, Handoff, ListClaims, Moved, Offer};
 use crate::error::Context;
 use crate::project::carry::{self, Arrived};
 use crate::project::git::Git;
@@ -16,29 +16,27 @@ use crate::{Error, Result};
 const PATCH_PATTERN: &str = "h[0-9]*-wip.patch";
 
 impl Client {
-    /// Takes locks, and reports others' changes to them that this checkout lacks. Git runs only if there are new ones.
-    pub fn lock(&mut self, lock: Lock) -> Result<Locked> {
-        let mut locked = self.call(lock)?;
-        let git = self.project.git();
-        locked.stale.retain(|change| {
-            git.as_ref().zip(change.commit.as_ref()).is_some_and(|(git, commit)| !git.is_ancestor(commit, "HEAD"))
-        });
-        Ok(locked)
-    }
-
-    /// Records a change. By default its commit is HEAD, and its files are the uncommitted ones, or else that commit's.
+    /// Records a change. By default its commit is HEAD, and its files are the uncommitted ones and, if it was made here, that commit's.
     pub fn done(&mut self, mut done: Done) -> Result<Change> {
         let named = done.files.iter().filter(|file| !crate::text::trim(file).is_empty());
         done.files = named.map(|file| Ok(self.project.target(file, None)?.path().into())).collect::<Result<_>>()?;
         if let Some(git) = self.project.git() {
             let commit = git.commit(done.commit.as_deref().unwrap_or("HEAD"));
+            if let Some(given) =
+                done.commit.as_ref().filter(|given| commit.is_none() && !given.chars().all(|c| c.is_ascii_hexdigit()))
+            {
+                return Err(Error::not_found(
+                    format!("git knows no commit {given:?}"),
+                    "leave out --commit to record HEAD",
+                ));
+            }
             if done.files.is_empty() {
                 let uncommitted = if done.commit.is_none() { git.uncommitted()? } else { Vec::new() };
-                // Stray untracked files do not outweigh a commit that was just made.
-                let edited = uncommitted.iter().any(|entry| &entry.code != b"??");
+                let made_here =
+                    git.text(&["reflog", "-1", "--format=%gs"]).is_ok_and(|entry| entry.starts_with("commit"));
                 let mut paths = commit
                     .as_ref()
-                    .filter(|_| !edited)
+                    .filter(|_| made_here || uncommitted.is_empty())
                     .map(|commit| git.files_of(commit))
                     .transpose()?
                     .unwrap_or_default();
@@ -90,15 +88,14 @@ impl Client {
             let id = &moved.handoff.id;
             let delivery = if apply { self.apply_carried(id) } else { self.save_patch(id) };
             let hint =
-                |error: &Error| format!("{}; get the work with `bus capsule {id} --apply` or `--patch`", error.hint);
-            moved.delivery =
-                Some(delivery.unwrap_or_else(|error| Delivery::Failed(Error { hint: hint(&error), ..error })));
+                format!("the claim is yours, without its work; see to that, then run `bus capsule {id} --apply`");
+            moved.delivery = Some(delivery.unwrap_or_else(|error| Delivery::Failed(Error { hint, ..error })));
         } else {
             let head =
                 moved.handoff.capsule.git.as_ref().map(|state| state.head.clone()).filter(|head| !head.is_empty());
             moved.lacks = head.filter(|head| self.project.git().is_some_and(|git| !git.is_ancestor(head, "HEAD")));
         }
-        Ok(moved)
+        Ok(self.with_stale(moved))
     }
 
     /// A handoff's carried work, as a patch against what this checkout shares with the sender.

@@ -94,6 +94,7 @@ impl Ledger {
 
     pub(super) fn join(&mut self, node: NodeId, name: String, cli: String, person: bool) -> Result<Outcome> {
         let host = self.require_member(node)?.profile.name.clone();
+        let name = self.name_on(node, &name).to_owned();
         let known = self.agents().find(|agent| fold(&agent.name) == fold(&name)).cloned();
         let arrival = match &known {
             None => Arrival::New,
@@ -153,7 +154,8 @@ impl Ledger {
 
     /// An agent acts only through the node that it joined on.
     pub fn resident(&self, node: NodeId, name: &str) -> Result<&Agent> {
-        let agent = self.find_agent(name).map_err(|error| Error { kind: ErrorKind::Identity, ..error })?;
+        let agent =
+            self.find_agent(self.name_on(node, name)).map_err(|error| Error { kind: ErrorKind::Identity, ..error })?;
         if agent.node != node {
             let message = format!("{} is an agent of node {}, not of this clone", agent.name, agent.node.short());
             return Err(Error::new(
@@ -165,12 +167,27 @@ impl Ledger {
         Ok(agent)
     }
 
-    pub(super) fn note_activity(&mut self, node: NodeId, name: &str) -> Result<()> {
-        self.resident(node, name)?;
-        let unknown = || Error::new(ErrorKind::Identity, format!("{name} has joined again"), "run the command again");
-        let agent = self.agents.get_mut(name).ok_or_else(unknown)?;
-        (agent.last_seen, agent.left) = (self.now, false);
-        Ok(())
+    /// An agent that was renamed at a merge still answers to its old name on its own node.
+    pub(super) fn name_on<'a>(&'a self, node: NodeId, name: &'a str) -> &'a str {
+        self.renamed.iter().find(|(of, was, _)| *of == node && fold(was) == fold(name)).map_or(name, |(.., now)| now)
+    }
+
+    /// Gives an agent that joined offline a free name, if its own is taken on another node.
+    pub(super) fn make_room_for(&mut self, node: NodeId, name: &str) {
+        if self.resident(node, name).is_err() && self.find_agent(name).is_ok() {
+            let mut numbered =
+                (2..).map(|nth| format!("{}-{nth}", crate::text::prefix(name, crate::text::NAME_CHARS - 4)));
+            let free = numbered.find(|other| self.find_agent(other).is_err()).expect("the names do not run out");
+            self.renamed.push((node, name.into(), free.clone()));
+            self.emit(Event::PeerRenamed { peer: free, was: name.into() });
+        }
+    }
+
+    /// Returns the agent's name as the ledger spells it.
+    pub(super) fn note_activity(&mut self, node: NodeId, name: &str) -> Result<String> {
+        let name = self.resident(node, name)?.name.clone();
+        self.agents.entry(name.clone()).and_modify(|agent| (agent.last_seen, agent.left) = (self.now, false));
+        Ok(name)
     }
 
     /// A renewal sent just before `leave` may arrive after it, so it revives nobody.

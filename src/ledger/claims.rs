@@ -16,6 +16,8 @@ pub struct Claim {
     pub opening: Uid,
     /// The token under which the present owner got it.
     pub token: u64,
+    /// The command that gave it to that owner.
+    pub grant: Uid,
 }
 
 impl Ledger {
@@ -70,7 +72,8 @@ impl Ledger {
             let before = self.closed_claims.remove(&key).filter(|claim| claim.owner == agent);
             let opening = before.map_or(self.turn.id, |claim| claim.opening);
             let (owner, status, token) = (agent.into(), ClaimStatus::Claimed, self.turn.token);
-            self.claims.insert(key.clone(), Claim { name: name.clone(), owner, status, opening, token });
+            self.claims
+                .insert(key.clone(), Claim { name: name.clone(), owner, status, opening, token, grant: self.turn.id });
             self.emit(Event::ClaimCreated { claim: name.clone(), actor: agent.into(), note, scope });
         }
         let Claim { name, status: before, .. } = self.own_claim(agent, &name)?.clone();
@@ -113,7 +116,7 @@ impl Ledger {
             }
             let owner = if status.is_open() { self.reserve_agent(importer, owner) } else { owner };
             let shelf = if status.is_open() { &mut self.claims } else { &mut self.closed_claims };
-            shelf.insert(fold(&name), Claim { name, owner, status, opening, token: self.turn.token });
+            shelf.insert(fold(&name), Claim { name, owner, status, opening, token: self.turn.token, grant: opening });
             self.imported_claims.insert(opening);
             added += 1;
         }

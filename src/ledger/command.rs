@@ -5,7 +5,7 @@ use meshbus_crdt::{Capsule, ClaimStatus, LockRef, Uid};
 use meshbus_net::{Admission, NodeId};
 use serde::{Deserialize, Serialize};
 
-use super::Target;
+use super::{Ledger, Merge, Target};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Command {
@@ -24,7 +24,14 @@ pub enum Op {
     Tick,
     /// These agents of the sending node were active.
     Renew(Vec<String>),
+    /// Starts a generation from the ledger that its founder had.
+    Seed(Box<Ledger>),
+    /// Confirms what was done without a quorum.
+    Merge(Merge),
+    /// With `replaces`, the new node takes over the agents of one whose store was damaged or restored.
     Admit {
+        #[serde(default)]
+        replaces: Option<NodeId>,
         admission: Admission,
         profile: Profile,
     },

@@ -35,13 +35,16 @@ impl Pattern {
         Self(vec![segments.chain(directory.then_some(Segment::Deep)).collect()])
     }
 
-    /// None if it has too many alternatives.
+    /// None if it has too many alternatives, or one that is not a plain path.
     pub fn glob(glob: &str) -> Option<Self> {
         let mut alternatives = Vec::new();
         for text in expand_braces(glob)? {
             // `app/[id]/*.tsx` is as likely to mean the name `[id]` as a class, so it means both.
             for classes in [true, false].into_iter().take(if text.contains('[') { 2 } else { 1 }) {
                 let names: Vec<&str> = text.split('/').filter(|name| !name.is_empty()).collect();
+                if names.iter().any(|name| matches!(*name, "." | "..")) {
+                    return None;
+                }
                 let parse =
                     |name: &&str| if *name == "**" { Segment::Deep } else { Segment::Name(tokens(name, classes)) };
                 // Without an extension the last name may be a directory, which brings its contents.
@@ -123,7 +126,8 @@ fn tokens_meet(a: &Token, b: &Token) -> bool {
     match (a, b) {
         (Token::Char(a), Token::Char(b)) => a == b,
         (Token::Char(c), Token::Class { negated, ranges }) | (Token::Class { negated, ranges }, Token::Char(c)) => {
-            ranges.iter().any(|(low, high)| (low..=high).contains(&c)) != *negated
+            // Case is folded, so a letter that a class leaves out may stand for its other case.
+            (*negated && c.is_alphabetic()) || ranges.iter().any(|(low, high)| (low..=high).contains(&c)) != *negated
         }
         (Token::Class { negated: false, ranges: a }, Token::Class { negated: false, ranges: b }) => {
             a.iter().any(|a| b.iter().any(|b| a.0 <= b.1 && b.0 <= a.1))
@@ -186,6 +190,7 @@ mod tests {
             ("src/{a,b}.rs", "src/b.rs"),
             ("app/[id]/*.tsx", "app/[id]/page.tsx"),
             ("v[0-9]*.txt", "v2.txt"),
+            ("[!a-z]*.rs", "foo.rs"),
         ] {
             assert!(meet(a, b), "{a} and {b}");
         }
@@ -211,6 +216,6 @@ mod tests {
     fn brackets_alone_are_a_name_and_braces_are_bounded() {
         assert!(!is_glob("app/[id]/page.tsx") && !is_glob("{{project}}/a.py"));
         assert!(Pattern::glob(&"{a,b}".repeat(6)).is_some());
-        assert!(Pattern::glob(&"{a,b}".repeat(30)).is_none());
+        assert!(Pattern::glob(&"{a,b}".repeat(30)).is_none() && Pattern::glob("{./a,b}").is_none());
     }
 }

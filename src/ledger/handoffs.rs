@@ -223,7 +223,7 @@ impl Ledger {
 
     /// The claim and its locks get a new owner, a new token and fresh leases.
     fn transfer(&mut self, claim: &str, locks: &BTreeSet<LockId>, to: &str) {
-        let (since, token) = (self.now, self.turn.token);
+        let (since, token, grant) = (self.now, self.turn.token, self.turn.id);
         let moved: Vec<Lock> = locks.iter().map(|id| self.locks.remove(*id)).collect();
         for lock in moved {
             // Both agents may have shared one target.
@@ -233,11 +233,11 @@ impl Ledger {
                 }
                 self.locks.remove(twin);
             }
-            self.locks.insert(Lock { owner: to.into(), claim: Some(claim.into()), since, token, ..lock });
+            self.locks.insert(Lock { owner: to.into(), claim: Some(claim.into()), since, token, grant, ..lock });
         }
-        self.claims
-            .entry(fold(claim))
-            .and_modify(|claim| (claim.owner, claim.status, claim.token) = (to.into(), ClaimStatus::Working, token));
+        self.claims.entry(fold(claim)).and_modify(|claim| {
+            (claim.owner, claim.status, claim.token, claim.grant) = (to.into(), ClaimStatus::Working, token, grant)
+        });
         self.turn.unsettled = true;
     }
 

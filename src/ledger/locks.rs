@@ -38,12 +38,16 @@ impl Ledger {
         self.locks.at(target).find(|(_, lock)| lock.owner == agent && lock.target == *target)
     }
 
+    /// Whether `agent` has that lock already, at least as wide and as strong.
+    pub fn holds(&self, agent: &str, target: &Target, shared: bool) -> bool {
+        self.held(agent, target).is_some_and(|(_, own)| (shared || !own.shared) && own.target.spans(target))
+    }
+
     /// The locks in the way of a request, each with the target that it blocks. An agent's own lock
     /// counts while it is on offer, or accepting would leave two holders.
     pub fn locks_against<'a>(&'a self, request: &'a Waiter) -> impl Iterator<Item = (&'a Target, &'a Lock)> {
         let wanted = request.wanted.iter().map(|(target, _)| target);
-        let fresh =
-            wanted.filter(|target| self.held(&request.owner, target).is_none_or(|(_, own)| !covers(own, request)));
+        let fresh = wanted.filter(|target| !self.holds(&request.owner, target, request.shared));
         fresh.flat_map(move |target| {
             let foreign = |lock: &Lock| lock.owner != request.owner || lock.pending.is_some();
             let blocking = self
@@ -107,7 +111,7 @@ impl Ledger {
     }
 
     pub(super) fn grant(&mut self, request: Waiter, via: Option<&str>) {
-        let Waiter { owner, wanted, shared, note, ttl, .. } = request;
+        let Waiter { id: grant, owner, wanted, shared, note, ttl } = request;
         let (since, token) = (self.now, self.turn.token);
         for (target, claim) in wanted {
             let mut lock = Lock {
@@ -119,13 +123,14 @@ impl Ledger {
                 ttl,
                 since,
                 token,
+                grant,
                 pending: None,
             };
             if let Some((id, _)) = self.held(&owner, &lock.target) {
                 let before = self.locks.remove(id);
                 if before.pending.is_some() {
                     // What was offered stays as it was offered.
-                    (lock.pending, lock.claim, lock.shared) = (before.pending, before.claim, before.shared);
+                    lock = Lock { note: lock.note, ttl, since, token, ..before };
                 }
             }
             let (lease, via) = (ttl as f64 / 1000.0, via.map(Into::into));
@@ -197,12 +202,12 @@ impl Ledger {
     }
 
     pub(super) fn release(&mut self, actor: &str, id: LockId) -> (String, LockRef) {
-        let Lock { target, owner, .. } = self.locks.remove(id);
+        let Lock { target, owner, shared, .. } = self.locks.remove(id);
         let lock = target.reference();
         self.emit(if owner == actor {
-            Event::LockReleased { lock: lock.clone(), owner: owner.clone() }
+            Event::LockReleased { lock: lock.clone(), owner: owner.clone(), shared }
         } else {
-            Event::LockForced { lock: lock.clone(), owner: owner.clone(), actor: actor.into() }
+            Event::LockForced { lock: lock.clone(), owner: owner.clone(), actor: actor.into(), shared }
         });
         self.turn.unsettled = true;
         (owner, lock)
@@ -230,15 +235,12 @@ impl Ledger {
     pub(super) fn expire_locks(&mut self) {
         let due = self.locks.owners().flat_map(|owner| self.due_by(owner, self.now));
         let expired: Vec<LockId> = due.filter(|(_, lock)| self.expiry(lock) <= self.now).map(|(id, _)| id).collect();
-        for id in expired {
-            let Lock { target, owner, .. } = self.locks.remove(id);
-            self.emit(Event::LockExpired { lock: target.reference(), owner });
-            self.turn.unsettled = true;
-        }
+        expired.into_iter().for_each(|id| self.expire(id));
     }
-}
 
-/// Whether a held lock is at least as strong as a request for the same target.
-pub(super) fn covers(held: &Lock, request: &Waiter) -> bool {
-    !held.shared || request.shared
+    pub(super) fn expire(&mut self, id: LockId) {
+        let Lock { target, owner, shared, .. } = self.locks.remove(id);
+        self.emit(Event::LockExpired { lock: target.reference(), owner, shared });
+        self.turn.unsettled = true;
+    }
 }

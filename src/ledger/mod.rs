@@ -8,10 +8,13 @@ mod claims;
 mod command;
 mod glob;
 mod handoffs;
+mod intent;
 mod locks;
 mod members;
+mod merge;
 mod queue;
 mod recent;
+mod reconcile;
 mod table;
 mod target;
 #[cfg(test)]
@@ -28,8 +31,10 @@ pub use claims::Claim;
 pub use command::*;
 pub use glob::is_glob;
 pub use handoffs::Offer;
+pub use intent::{Holding, Intent, Rehearsal, in_merge_order};
 pub use locks::{DEFAULT_TTL, TTL_RANGE, check_path_count};
 pub use members::Member;
+pub use merge::{Merge, Past};
 pub use queue::Waiter;
 pub use table::{Lock, LockTable};
 pub use target::{Region, Target, TargetSpec, scope_targets};
@@ -40,6 +45,10 @@ use recent::Recent;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ledger {
+    /// Counts forced recoveries; each starts a new log.
+    generation: u32,
+    /// What to add to this generation's log time, so that the ledger's own time carries on.
+    epoch: u64,
     now: u64,
     /// The causal clock of the last event.
     clock: u64,
@@ -49,6 +58,8 @@ pub struct Ledger {
     agents_joined: u32,
     /// Who removed each agent that is gone, so that it can be told.
     removed_by: BTreeMap<String, String>,
+    /// The node, old name and new name of each agent that a merge renamed.
+    renamed: Vec<(NodeId, String, String)>,
     /// Both by folded name.
     claims: BTreeMap<String, Claim>,
     closed_claims: BTreeMap<String, Claim>,
@@ -59,6 +70,9 @@ pub struct Ledger {
     /// How the latest handoffs ended, for those who come too late.
     ended: VecDeque<(String, String)>,
     last_handoff: u64,
+    /// The last intent of each node that has been merged.
+    watermarks: BTreeMap<NodeId, u64>,
+    merge_threads: u64,
     recent: Recent,
     #[serde(skip)]
     turn: Turn,
@@ -72,15 +86,19 @@ struct Turn {
     events: Vec<Event>,
     /// A lock or a place was given up or moved, so a waiter's turn may have come.
     unsettled: bool,
+    /// Events that notices have told already, by fingerprint.
+    told: BTreeSet<Uid>,
 }
 
-/// Where a command stands in the log.
+/// Where a command stands in the log of the present generation.
 #[derive(Clone, Copy, Debug)]
 pub struct Position {
-    /// The fencing token of whatever it grants; greater than any before.
-    pub token: u64,
+    pub index: u64,
     pub at: u64,
 }
+
+/// A fencing token is the generation above this many bits of log index, and still fits a JSON number.
+const INDEX_BITS: u32 = 40;
 
 #[derive(Debug)]
 pub struct Applied {
@@ -94,37 +112,51 @@ impl Ledger {
         if let Some(outcome) = self.outcome_of(command.node, command.id) {
             return Applied { outcome: outcome.clone(), records: Vec::new() };
         }
-        let Command { id, node, clock, time, op } = command;
-        self.now = self.now.max(position.at);
+        let Command { id, node, clock, time, mut op } = command;
+        let mut events = Vec::new();
+        if let Op::Seed(seed) = &mut op
+            && seed.generation > self.generation
+        {
+            *self = Self { epoch: seed.now.wrapping_sub(position.at), ..std::mem::take(seed) };
+            events.push(Event::Recovered { generation: self.generation, node: node.to_string() });
+        }
+        self.now = self.now.max(self.time_at(position.at));
         self.clock = self.clock.max(clock);
-        self.turn = Turn { id, token: position.token, ..Turn::default() };
-        self.expire_offers();
-        self.expire_locks();
-        self.settle_queue();
-        let repeatable = matches!(op, Op::Tick | Op::Renew(_));
+        let token = u64::from(self.generation) << INDEX_BITS | position.index;
+        self.turn = Turn { id, token, events, ..Turn::default() };
+        self.pass_time();
+        let repeatable = matches!(op, Op::Tick | Op::Renew(_) | Op::Merge(_) | Op::Seed(_));
         let outcome = self.perform(node, op);
         self.settle_queue();
         if !repeatable {
             self.recent.remember(node, id, self.now, outcome.clone());
         }
-        let events = std::mem::take(&mut self.turn.events).into_iter().zip(0u32..);
+        let Turn { events, told, .. } = std::mem::take(&mut self.turn);
         let record = |(event, nth): (Event, u32)| {
             self.clock += 1;
-            Record::new(Uid::derived(&[&position.token.to_le_bytes(), &nth.to_le_bytes()]), self.clock, time, event)
+            let told = !told.is_empty() && told.contains(&intent::fingerprint(&event));
+            Record {
+                told,
+                ..Record::new(Uid::derived(&[&id.0, &token.to_le_bytes(), &nth.to_le_bytes()]), self.clock, time, event)
+            }
         };
-        Applied { outcome, records: events.map(record).collect() }
+        Applied { outcome, records: events.into_iter().zip(0..).map(record).collect() }
+    }
+
+    fn pass_time(&mut self) {
+        self.expire_offers();
+        self.expire_locks();
+        self.settle_queue();
     }
 
     fn perform(&mut self, node: NodeId, op: Op) -> Result<Outcome> {
         match op {
-            Op::Tick => Ok(Outcome::Done),
+            Op::Tick | Op::Seed(_) => Ok(Outcome::Done),
             Op::Renew(agents) => Ok(self.renew(node, &agents)),
-            Op::Admit { admission, profile } => self.admit(node, admission, profile),
+            Op::Merge(merge) => Ok(self.merge(merge)),
+            Op::Admit { admission, profile, replaces } => self.admit(node, admission, profile, replaces),
             Op::Join { name, cli, person } => self.join(node, name, cli, person),
-            Op::Act { agent, act } => {
-                self.note_activity(node, &agent)?;
-                self.act(&agent, act)
-            }
+            Op::Act { agent, act } => self.note_activity(node, &agent).and_then(|agent| self.act(&agent, act)),
         }
     }
 
@@ -166,6 +198,25 @@ impl Ledger {
     pub fn next_deadline(&self) -> Option<u64> {
         let leases = self.locks.owners().filter_map(|owner| self.first_expiry(owner));
         leases.chain(self.offers.values().map(|offer| offer.expires)).min()
+    }
+
+    /// The ledger's time at a moment of the present log's.
+    pub fn time_at(&self, log_time: u64) -> u64 {
+        log_time.wrapping_add(self.epoch)
+    }
+
+    /// The time of the last command.
+    pub fn now(&self) -> u64 {
+        self.now
+    }
+
+    pub fn generation(&self) -> u32 {
+        self.generation
+    }
+
+    /// This state as the seed of a later generation, or as what a node goes by until it has caught up.
+    pub fn carried_into(self, generation: u32, now: u64) -> Self {
+        Self { generation, now: self.now.max(now), turn: Turn::default(), ..self }
     }
 
     /// The causal clock of the last event.

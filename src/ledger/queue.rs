@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, VecDeque};
 use meshbus_crdt::{Event, LockRef, Uid};
 use serde::{Deserialize, Serialize};
 
-use super::locks::covers;
 use super::{Ledger, Outcome, Target};
 use crate::{Error, ErrorKind, Result};
 
@@ -62,8 +61,7 @@ impl Ledger {
         place: usize,
     ) -> impl Iterator<Item = (&'a Target, &'a Waiter)> {
         self.queue[..place].iter().filter(|earlier| earlier.owner != request.owner).filter_map(|earlier| {
-            let is_new =
-                |target: &&Target| self.held(&request.owner, target).is_none_or(|(_, own)| !covers(own, request));
+            let is_new = |target: &&Target| !self.holds(&request.owner, target, request.shared);
             let target = request.targets().filter(is_new).find(|target| earlier.contends(target, request.shared))?;
             self.locks_against(earlier).all(|(_, lock)| lock.owner != request.owner).then_some((target, earlier))
         })

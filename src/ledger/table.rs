@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use meshbus_crdt::Uid;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::Target;
@@ -18,7 +19,10 @@ pub struct Lock {
     /// The lease, in milliseconds from the grant or the owner's last activity, whichever is later.
     pub ttl: u64,
     pub since: u64,
+    /// 0 while it is provisional.
     pub token: u64,
+    /// The command that gave it to this owner. Unlike the token, it is the same before and after a merge.
+    pub grant: Uid,
     /// The open handoff that this lock is part of.
     pub pending: Option<String>,
 }
@@ -36,6 +40,8 @@ pub struct LockTable {
     by_anchor: BTreeSet<(String, LockId)>,
     /// Each owner's locks by lease, so that the first to expire is among the first here.
     by_owner: BTreeMap<String, BTreeSet<(u64, LockId)>>,
+    /// While set: each lock that was inserted (true) or removed (false).
+    pub(super) journal: Option<Vec<(bool, Lock)>>,
 }
 
 impl From<Vec<Lock>> for LockTable {
@@ -58,11 +64,13 @@ impl LockTable {
         let id = self.locks.last_key_value().map_or(0, |(last, _)| last + 1);
         self.by_anchor.insert((lock.target.anchor().into(), id));
         self.by_owner.entry(lock.owner.clone()).or_default().insert((lock.ttl, id));
+        self.journal.iter_mut().for_each(|journal| journal.push((true, lock.clone())));
         self.locks.insert(id, lock);
     }
 
     pub fn remove(&mut self, id: LockId) -> Lock {
         let lock = self.locks.remove(&id).expect("lock ids come from this table");
+        self.journal.iter_mut().for_each(|journal| journal.push((false, lock.clone())));
         self.by_anchor.remove(&(lock.target.anchor().into(), id));
         if let Some(owned) = self.by_owner.get_mut(&lock.owner) {
             owned.remove(&(lock.ttl, id));

@@ -100,8 +100,12 @@ impl TryFrom<TargetSpec> for Target {
             ));
         }
         let key = if bare == "." { String::new() } else { fold(bare) };
-        let too_many =
-            || Error::invalid(format!("{} has too many alternatives", spec.path), "split it into several patterns");
+        let too_many = || {
+            Error::invalid(
+                format!("{} has too many alternatives, or `.` or `..` among them", spec.path),
+                "split it into several patterns",
+            )
+        };
         let glob = spec.glob.then(|| Pattern::glob(&fold(&spec.path)).ok_or_else(too_many)).transpose()?;
         let wildcard = key.find(['*', '?', '[', '{']).filter(|_| spec.glob);
         let anchor = wildcard.map_or(key.len(), |at| key[..at].rfind('/').unwrap_or(0));
@@ -150,6 +154,11 @@ impl Target {
         TargetSpec { path: path.into(), glob: false, region: None }.try_into()
     }
 
+    /// The target that an event names.
+    pub fn referred_to(LockRef { path, region }: LockRef) -> Result<Self> {
+        TargetSpec { glob: is_glob(&path), path, region: region.map(Region::try_from).transpose()? }.try_into()
+    }
+
     pub fn path(&self) -> &str {
         &self.spec.path
     }
@@ -175,6 +184,11 @@ impl Target {
 
     pub fn same_path(&self, other: &Self) -> bool {
         self.key == other.key
+    }
+
+    /// Whether this covers all that `twin`, an equal target, does. A name may have become a directory since it was locked.
+    pub fn spans(&self, twin: &Self) -> bool {
+        self.spec.glob == twin.spec.glob && (self.path().ends_with('/') || !twin.path().ends_with('/'))
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {

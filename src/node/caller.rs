@@ -73,10 +73,20 @@ impl Node {
     }
 
     fn only_agent<'a>(&self, ledger: &'a Ledger, residents: &Residents, caller: &Caller) -> Result<&'a Agent> {
+        if let Some(path) = &caller.missing_peer_file {
+            return Err(Error::new(
+                ErrorKind::Identity,
+                format!("BUS_PEER_FILE names {path}, which no `bus join` has written"),
+                "run `bus join --name NAME`",
+            ));
+        }
         let joined_here: Vec<&String> =
             residents.work_trees.iter().filter(|(_, tree)| **tree == caller.work_tree).map(|(name, _)| name).collect();
         let is_resident = |agent: &&Agent| agent.node == self.id && (caller.session.is_none() || !agent.person);
-        let here: Vec<&Agent> = joined_here.iter().filter_map(|name| ledger.agent(name)).filter(is_resident).collect();
+        let here: Vec<&Agent> =
+            joined_here.iter().filter_map(|name| ledger.resident(self.id, name).ok()).filter(is_resident).collect();
+        // A store that was refilled from the members no longer knows where its agents joined from.
+        let here = if residents.work_trees.is_empty() { ledger.agents().filter(is_resident).collect() } else { here };
         let present: Vec<&Agent> = here.iter().copied().filter(|agent| !agent.left).collect();
         let names =
             |agents: &[&Agent]| agents.iter().take(20).map(|agent| agent.name.as_str()).collect::<Vec<_>>().join(", ");

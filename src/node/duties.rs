@@ -40,14 +40,21 @@ impl Node {
         tasks.spawn(async move { node.blobs.run().await });
         tasks.spawn(self.clone().follow_ledger());
         tasks.spawn(self.clone().renew_leases());
+        tasks.spawn(self.clone().merge_intents());
+        tasks.spawn(self.clone().keep_watch());
         tasks.spawn(self.clone().attend_to(indexed));
     }
 
     /// Counts as a heartbeat of the agent, and so renews its leases.
     pub(super) async fn touch(&self, agent: &Agent) {
         if agent.left {
-            self.act(Uid(random()), &agent.name, Act::Appear).await.ok();
-        } else if self.now() >= agent.last_seen + PRESENCE_EVERY
+            return drop(self.act(Uid(random()), &agent.name, Act::Appear).await);
+        }
+        if self.replica.is_supposing() {
+            self.carry_on_offline(&agent.name).await.ok();
+        }
+        self.replica.note_active(&agent.name, self.now());
+        if self.now() >= agent.last_seen + PRESENCE_EVERY
             || self.replica.view().locks().owned_by(&agent.name).next().is_some()
         {
             self.activity.agents.lock().insert(agent.name.clone());
@@ -66,40 +73,51 @@ impl Node {
         }
     }
 
-    /// Passes the members on to the network and to consensus, fetches offered work, and as leader ends what has run out.
+    /// Passes the members on to the network and to consensus, fetches offered work, and ends what has run out.
     async fn follow_ledger(self: Arc<Self>) {
         let (mut changes, mut standing) = (self.replica.changes(), self.consensus.standing());
         let (mut known_seats, mut was_leading) = (Vec::new(), false);
         loop {
-            let leading = standing.borrow_and_update().leader == Some(self.id);
+            let (leading, cut_off) = {
+                let standing = standing.borrow_and_update();
+                (standing.leader == Some(self.id), standing.cut_off)
+            };
             if std::mem::replace(&mut was_leading, leading) != leading {
                 self.history.set_leading(leading);
             }
-            let deadline = {
-                let ledger = self.replica.view();
+            if self.replica.set_cut_off(cut_off) {
+                self.tell_presence(self.transport.links().into_keys(), false);
+            }
+            let (seats, confirmed_deadline) = {
+                let ledger = self.replica.confirmed();
                 let seats: Vec<Seat> = ledger
                     .ranked_members()
                     .iter()
                     .map(|member| Seat { node: member.id, machine: member.profile.machine })
                     .collect();
-                if seats != known_seats {
-                    self.transport.extend_roster(ledger.roster().clone());
-                    self.consensus.set_seats(seats.clone());
-                    known_seats = seats;
-                }
-                if ledger.roster().removed.contains(&self.id) {
-                    self.note_removal();
-                }
-                ledger
-                    .offers()
+                (seats, ledger.next_deadline().filter(|_| leading))
+            };
+            if seats != known_seats {
+                let roster = self.replica.confirmed().roster().clone();
+                self.learn_roster(roster);
+                self.consensus.set_seats(seats.clone());
+                known_seats = seats;
+            }
+            let supposing = self.replica.is_supposing();
+            let supposed_deadline = {
+                let view = self.replica.view();
+                view.offers()
                     .filter_map(|offer| offer.handoff.capsule.wip_patch.as_ref())
                     .for_each(|carried| self.blobs.want(carried));
-                ledger.next_deadline().filter(|_| leading)
+                supposing.then(|| view.next_deadline()).flatten().filter(|_| cut_off)
             };
-            let mut pause =
-                deadline.map(|deadline| Duration::from_millis(deadline.saturating_sub(self.now())).min(LONGEST_TIMER));
+            let until = |deadline: u64| Duration::from_millis(deadline.saturating_sub(self.now())).min(LONGEST_TIMER);
+            let mut pause = confirmed_deadline.or(supposed_deadline).map(until);
             if pause == Some(Duration::ZERO) {
                 self.tick_if_leading();
+                if !leading {
+                    self.let_time_pass().await.ok();
+                }
                 pause = Some(RENEW_EVERY);
             }
             tokio::select! {
@@ -115,6 +133,7 @@ impl Node {
     async fn attend_to(self: Arc<Self>, mut indexed: mpsc::UnboundedReceiver<Entry>) {
         let mut entries = Vec::new();
         loop {
+            self.replica.add_intents(entries.iter().map(|(_, record): &Entry| record));
             let attended = async {
                 self.acknowledge(&entries).await?;
                 for entry in &entries {

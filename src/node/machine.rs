@@ -39,7 +39,11 @@ impl Clock {
 }
 
 pub fn profile(name: String) -> Result<Profile> {
-    Ok(Profile { name, machine: u64::from_be_bytes(machine_key()?.public().id().0), battery: has_battery() })
+    Ok(Profile { name, machine: id()?, battery: has_battery() })
+}
+
+pub fn id() -> Result<u64> {
+    Ok(u64::from_be_bytes(machine_key()?.public().id().0))
 }
 
 fn state_dir() -> Option<PathBuf> {

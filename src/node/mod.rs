@@ -5,22 +5,30 @@
 
 mod blobs;
 mod caller;
+mod commit;
 mod duties;
 mod history;
 pub mod machine;
+mod offline;
 mod ops;
+mod presence;
 pub mod process;
+mod recovery;
 mod replica;
+#[cfg(all(test, tokio_unstable))]
+mod simulation;
+mod succession;
 mod tickets;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 use meshbus_crdt::{CausalClock, Event, Record, Uid};
-use meshbus_net::consensus::{Consensus, Log};
-use meshbus_net::{Channel, Incoming, NodeId, Transport, random};
+use meshbus_net::consensus::{Consensus, Generation, Log};
+use meshbus_net::{Channel, Incoming, NodeId, Roster, Transport, random};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -28,11 +36,12 @@ use tokio::time::timeout;
 use tracing::warn;
 
 pub use caller::check_person;
+pub use succession::forget_membership;
 
-use crate::Result;
 use crate::error::Context;
 use crate::ledger::Op;
-use crate::store::{Database, Identity, StoreDir, get_state, put_state};
+use crate::store::{Database, Identity, StoreDir, Trouble, get_state, put_state, query};
+use crate::{Error, Result};
 use history::History;
 use machine::Clock;
 use replica::Replica;
@@ -54,7 +63,11 @@ pub struct Host {
 
 pub struct Node {
     id: NodeId,
+    /// As of the start. `saved` has the members and addresses learned since.
     identity: Identity,
+    saved: Mutex<Identity>,
+    store: StoreDir,
+    generation: Generation,
     database: Arc<Database>,
     clock: Clock,
     causal: Arc<CausalClock>,
@@ -67,8 +80,15 @@ pub struct Node {
     tickets: Mutex<tickets::Tickets>,
     activity: duties::Activity,
     serials: ops::Serials,
+    /// The place in the queue that each blocked client waits on; several may share one.
+    queued_clients: Mutex<Vec<Uid>>,
     removed: AtomicBool,
     stopping: watch::Sender<bool>,
+    presence: presence::Presence,
+    /// Held while an intent is made and written, so that intents reach the disk in order.
+    intending: tokio::sync::Mutex<()>,
+    /// Held from the start of a recovery, and true once the node must start again to go on.
+    restart: (tokio::sync::Mutex<()>, watch::Sender<bool>),
 }
 
 impl Node {
@@ -79,19 +99,42 @@ impl Node {
         let (history, indexed, worker) =
             History::open(&identity, database.clone(), transport.clone(), clock.clone(), causal.clone())?;
         spawn_worker("history", Box::pin(worker));
-        let (log, worker) = Log::open(database.clone(), clock.uptime.clone()).context("read the Raft log")?;
+        let (log, worker) =
+            database.watch(Log::open(database.clone(), clock.uptime.clone()).map_err(Error::damaged))?;
         spawn_worker("raft-log", Box::pin(worker));
-        let replica = Arc::new(Replica::new(id, history.clone(), causal.clone()));
-        let consensus = Consensus::start(id, identity.founder, transport.clone(), log, replica.clone())
+        let (generation, standby, active) = database.read(|db| {
+            Ok((
+                get_state::<Generation>(db, recovery::GENERATION)?,
+                get_state(db, recovery::STANDBY)?,
+                get_state(db, presence::STATE)?,
+            ))
+        })?;
+        let feed = replica::Feed { history: history.clone(), causal: causal.clone() };
+        let replica = Arc::new(Replica::new((id, generation.number), (standby, active), &clock, Some(feed)));
+        let found = if generation.number == 0 { identity.founder } else { generation.founder == id };
+        let consensus = Consensus::start(id, (generation, found), transport.clone(), log, replica.clone())
             .await
             .context("start consensus")?;
+        let watermarks: BTreeMap<String, u64> = {
+            let ledger = replica.view();
+            ledger.roster().admitted.keys().map(|node| (node.to_string(), ledger.watermark(*node))).collect()
+        };
+        replica.add_intents(
+            &database.read(|db| query::intents_after(db, |node| watermarks.get(node).copied().unwrap_or(0)))?,
+        );
         let (residents, tickets, removed) = database.read(|db| {
-            Ok((get_state(db, caller::STATE)?, get_state(db, tickets::STATE)?, get_state(db, "removed")?))
+            Ok((get_state(db, caller::STATE)?, get_state(db, tickets::STATE)?, get_state(db, recovery::REMOVED)?))
         })?;
         let node = Arc::new(Self {
             id,
-            blobs: blobs::Blobs::new(store, transport.clone()),
+            blobs: blobs::Blobs::new(store.clone(), transport.clone()),
+            presence: presence::Presence::new(&clock),
+            intending: Default::default(),
+            restart: Default::default(),
+            saved: Mutex::new(identity.clone()),
             identity,
+            store,
+            generation,
             database,
             clock,
             causal,
@@ -103,22 +146,28 @@ impl Node {
             tickets: Mutex::new(tickets),
             activity: duties::Activity::default(),
             serials: ops::Serials::default(),
+            queued_clients: Mutex::default(),
             removed: AtomicBool::new(removed),
             stopping: watch::Sender::new(false),
         });
         let mut tasks = JoinSet::new();
         tasks.spawn(node.clone().receive(incoming));
         node.spawn_duties(&mut tasks, indexed);
-        node.warm_up().await?;
+        node.warm_up(found).await?;
         Ok((node, tasks))
     }
 
-    async fn warm_up(&self) -> Result<()> {
+    /// The founder of a bus, or of a generation, writes the log's first command.
+    async fn warm_up(&self, found: bool) -> Result<()> {
         let mut standing = self.consensus.standing();
         timeout(WARM_UP, standing.wait_for(|standing| standing.current)).await.ok();
-        if self.identity.founder && self.replica.view().roster().admitted.is_empty() {
-            let admission = self.identity.roster.admitted[&self.id].clone();
-            self.commit(Uid(random()), Op::Admit { admission, profile: self.identity.profile.clone() }).await?;
+        if found && self.replica.confirmed().roster().admitted.is_empty() {
+            let (admission, profile) = (self.identity.roster.admitted[&self.id].clone(), self.identity.profile.clone());
+            let first = self
+                .replica
+                .standby()
+                .map_or(Op::Admit { admission, profile, replaces: None }, |seed| Op::Seed(seed.into()));
+            self.commit(Uid(random()), first).await?;
         }
         Ok(())
     }
@@ -131,9 +180,20 @@ impl Node {
             match event {
                 Incoming::Frame { from, channel, bytes } => {
                     let handled = match channel {
-                        Channel::Consensus | Channel::Snapshot => self.consensus.handle_frame(from, &bytes),
+                        Channel::Consensus | Channel::Snapshot => {
+                            self.consensus.handle_frame(from, &bytes).await.map(|upheaval| {
+                                upheaval
+                                    .into_iter()
+                                    .for_each(|upheaval| drop(errands.spawn(self.clone().handle_upheaval(upheaval))));
+                            })
+                        }
                         Channel::Documents => self.history.handle_frame(from, &bytes),
                         Channel::Blobs => self.blobs.handle_frame(from, &bytes),
+                        Channel::Presence => self.handle_presence(from, &bytes).map(|applicant| {
+                            applicant
+                                .into_iter()
+                                .for_each(|applicant| drop(errands.spawn(self.clone().consider(applicant))));
+                        }),
                     };
                     if let Err(error) = handled {
                         warn!(%from, ?channel, %error, "dropped a frame that could not be read");
@@ -141,26 +201,46 @@ impl Node {
                 }
                 Incoming::Gossip { from, bytes } => self.history.handle_gossip(from, &bytes),
                 Incoming::Up(node) => {
-                    self.consensus.handle_link_change(node, true).await;
+                    self.consensus.handle_link_change(node, true);
+                    // Before the documents, so that a leader knows who is active when their intents arrive.
+                    self.tell_presence([node], false);
                     self.history.handle_link_change(node, true);
                     // A fresh stamp tells a member that was away what time it is.
                     self.tick_if_leading();
                 }
                 Incoming::Down(node) => {
-                    self.consensus.handle_link_change(node, false).await;
+                    self.consensus.handle_link_change(node, false);
                     self.history.handle_link_change(node, false);
+                    self.presence.forget(node);
                 }
                 Incoming::Join(attempt) => drop(errands.spawn(self.clone().answer_join(attempt))),
-                Incoming::Addresses(book) => drop(self.history.transact(move |db| put_state(db, "addresses", &book))),
+                Incoming::Addresses(book) => drop(self.remember(|saved| saved.book = book)),
                 Incoming::Removed => self.note_removal(),
             }
         }
     }
 
+    /// Changes the identity file. The future resolves when it is written, and may be dropped.
+    fn remember(&self, change: impl FnOnce(&mut Identity)) -> BoxFuture<'static, Result<()>> {
+        let mut saved = self.saved.lock();
+        let before = saved.clone();
+        change(&mut saved);
+        let (changed, store) = (Some(saved.clone()).filter(|saved| *saved != before), self.store.clone());
+        self.history.after_writes(move || changed.map_or(Ok(()), |identity| identity.write(&store)))
+    }
+
+    fn learn_roster(&self, roster: Roster) {
+        if roster.removed.contains(&self.id) {
+            self.note_removal();
+        }
+        self.transport.extend_roster(roster.clone());
+        drop(self.remember(|saved| saved.roster.merge(roster)));
+    }
+
     fn note_removal(&self) {
         if !self.removed.swap(true, Relaxed) {
             warn!("this node was removed from the bus");
-            drop(self.history.transact(|db| put_state(db, "removed", &true)));
+            drop(self.history.transact(|db| put_state(db, recovery::REMOVED, &true)));
         }
     }
 
@@ -180,16 +260,31 @@ impl Node {
         self.history.settled().await.ok();
     }
 
-    /// Resolves when the node cannot go on, with the reason.
-    pub async fn failure(&self) -> String {
-        let mut standing = self.consensus.standing();
-        let failed = standing.wait_for(|standing| standing.failure.is_some()).await;
-        failed.ok().and_then(|standing| standing.failure.clone()).unwrap_or_else(|| "consensus stopped".into())
+    /// Resolves when the node cannot go on as it is: with `Ok` if starting it again is the cure.
+    pub async fn end(&self) -> Result<()> {
+        let (mut standing, mut restart, mut damage) =
+            (self.consensus.standing(), self.restart.1.subscribe(), self.database.damage());
+        let failed = async {
+            standing
+                .wait_for(|standing| standing.failure.is_some())
+                .await
+                .ok()
+                .and_then(|standing| standing.failure.clone())
+        };
+        let cause = tokio::select! {
+            biased;
+            true = async { restart.wait_for(|wanted| *wanted).await.is_ok() } => return Ok(()),
+            true = async { damage.wait_for(|found| *found).await.is_ok() } => return self.remember(|saved| saved.trouble = Some(Trouble::Damaged)).await,
+            cause = failed => cause.unwrap_or_default(),
+        };
+        // A recovery stops consensus on purpose.
+        let _recovered = self.restart.0.lock().await;
+        if *self.restart.1.borrow() { Ok(()) } else { Err(cause).context("go on") }
     }
 
-    /// Log time.
+    /// Ledger time.
     fn now(&self) -> u64 {
-        self.consensus.now()
+        self.replica.time(self.consensus.now())
     }
 
     fn wall(&self) -> u64 {

@@ -1,58 +1,219 @@
-//! This node's copy of the ledger, and the way that a command gets into it.
+//! This node's copy of the ledger, and its view: that copy with the known intents on top.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::future::BoxFuture;
-use meshbus_crdt::{CausalClock, Uid};
+use meshbus_crdt::{CausalClock, Event, Record, Uid};
+use meshbus_net::NodeId;
 use meshbus_net::codec::{decode, encode};
-use meshbus_net::consensus::Machine;
-use meshbus_net::{NodeId, random};
-use parking_lot::{Mutex, MutexGuard};
+use meshbus_net::consensus::{Machine, Uptime};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::sync::{oneshot, watch};
-use tokio::time::{Instant, sleep_until};
 
-use super::Node;
 use super::history::History;
-use crate::ledger::{Act, Command, Ledger, Op, Outcome, Position};
-use crate::{Error, ErrorKind, Result};
+use super::machine::Clock;
+use crate::Result;
+use crate::ledger::{Command, Intent, Ledger, Outcome, Position, in_merge_order};
 
-/// A proposal is sent again at once when the route changes. This is for one that a leader dropped.
-const RESEND: Duration = Duration::from_millis(1500);
-const COMMIT_PATIENCE: Duration = Duration::from_secs(10);
+/// Where the events of applied commands go.
+pub struct Feed {
+    pub history: History,
+    pub causal: Arc<CausalClock>,
+}
+
+pub struct View {
+    pub ledger: Ledger,
+    /// The last intent of each node that is in it.
+    pub applied: BTreeMap<NodeId, u64>,
+    contests: Vec<Event>,
+}
+
+#[derive(Default)]
+pub struct State {
+    confirmed: Ledger,
+    /// What the node knew before its log was started afresh. It stands in until the new log has the node as a member.
+    standby: Option<Ledger>,
+    /// Intents that are not merged yet, each with whether it is on disk here.
+    pub pending: BTreeMap<(NodeId, u64), (Intent, bool)>,
+    /// When agents were last active, which the ledger may not have heard.
+    pub active: BTreeMap<String, u64>,
+    cut_off: bool,
+    /// Made when it is needed, and dropped when what it was made from changes.
+    view: Option<View>,
+}
+
+impl State {
+    pub fn base(&self) -> &Ledger {
+        self.standby.as_ref().unwrap_or(&self.confirmed)
+    }
+
+    pub fn intents_of(&self, node: NodeId) -> impl DoubleEndedIterator<Item = &Intent> {
+        self.pending.range((node, 0)..=(node, u64::MAX)).map(|(_, (intent, _))| intent)
+    }
+
+    pub fn last_intent(&self, node: NodeId) -> u64 {
+        self.intents_of(node).next_back().map_or_else(|| self.base().watermark(node), |intent| intent.seq)
+    }
+
+    pub fn supposed(&mut self) -> &mut View {
+        let view = self.view.take().unwrap_or_else(|| {
+            let order = in_merge_order(self.base(), self.pending.values().map(|(intent, _)| intent));
+            let applied = order.iter().map(|intent| (intent.node(), intent.seq)).collect();
+            let (mut ledger, contests) = self.base().supposing(order.into_iter().cloned().collect());
+            self.active.iter().for_each(|(agent, at)| ledger.suppose_active(agent, *at));
+            View { ledger, applied, contests }
+        });
+        self.view.insert(view)
+    }
+
+    pub fn forget_view(&mut self) {
+        self.view = None;
+    }
+
+    /// With a quorum, others' intents are about to be merged, and only confirmed state is shown.
+    fn is_supposing(&self, me: NodeId) -> bool {
+        self.cut_off || self.intents_of(me).next().is_some()
+    }
+}
+
+/// How to get ledger time. It has a lock of its own, since time is asked for while the view is held.
+#[derive(Clone, Copy)]
+enum Time {
+    /// Log time plus this.
+    Log(u64),
+    /// Uptime plus this.
+    Standby(u64),
+}
 
 pub struct Replica {
     me: NodeId,
-    ledger: Mutex<Ledger>,
+    generation: u32,
+    state: Mutex<State>,
+    time: Mutex<Time>,
+    uptime: Uptime,
     awaited: Mutex<BTreeMap<Uid, Vec<oneshot::Sender<Result<Outcome>>>>>,
     changed: watch::Sender<()>,
-    history: History,
-    causal: Arc<CausalClock>,
+    feed: Option<Feed>,
 }
 
 impl Replica {
-    pub fn new(me: NodeId, history: History, causal: Arc<CausalClock>) -> Self {
+    pub fn new(
+        (me, generation): (NodeId, u32),
+        (standby, active): (Option<Ledger>, BTreeMap<String, u64>),
+        clock: &Clock,
+        feed: Option<Feed>,
+    ) -> Self {
+        let resumed_at =
+            |standby: &Ledger| active.values().copied().fold(standby.now(), u64::max).wrapping_sub((clock.uptime)());
+        let time = Mutex::new(standby.as_ref().map_or(Time::Log(0), |standby| Time::Standby(resumed_at(standby))));
+        let state = Mutex::new(State { standby, active, ..State::default() });
         Self {
             me,
-            ledger: Mutex::default(),
+            generation,
+            state,
+            time,
+            uptime: clock.uptime.clone(),
             awaited: Mutex::default(),
             changed: watch::Sender::new(()),
-            history,
-            causal,
+            feed,
         }
     }
 
-    pub fn view(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock()
+    /// What commands read.
+    pub fn view(&self) -> MappedMutexGuard<'_, Ledger> {
+        MutexGuard::map(self.state.lock(), |state| match state.is_supposing(self.me) {
+            true => &mut state.supposed().ledger,
+            false => state.standby.as_mut().unwrap_or(&mut state.confirmed),
+        })
+    }
+
+    pub fn confirmed(&self) -> MappedMutexGuard<'_, Ledger> {
+        MutexGuard::map(self.state.lock(), |state| &mut state.confirmed)
+    }
+
+    pub fn standby(&self) -> Option<Ledger> {
+        self.state.lock().standby.clone()
+    }
+
+    pub fn is_standing_by(&self) -> bool {
+        self.state.lock().standby.is_some()
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    pub fn time(&self, log_time: u64) -> u64 {
+        match *self.time.lock() {
+            Time::Log(epoch) => log_time.wrapping_add(epoch),
+            Time::Standby(offset) => (self.uptime)().wrapping_add(offset),
+        }
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }
 
-    fn expect(&self, id: Uid) -> oneshot::Receiver<Result<Outcome>> {
+    pub fn announce_change(&self) {
+        self.changed.send_replace(());
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.state.lock().cut_off
+    }
+
+    /// Whether it changed.
+    pub fn set_cut_off(&self, cut_off: bool) -> bool {
+        let changed = std::mem::replace(&mut self.state.lock().cut_off, cut_off) != cut_off;
+        changed.then(|| self.announce_change()).is_some()
+    }
+
+    pub fn is_supposing(&self) -> bool {
+        self.state.lock().is_supposing(self.me)
+    }
+
+    pub fn has_own_intents(&self) -> bool {
+        self.state.lock().intents_of(self.me).next().is_some()
+    }
+
+    /// What `agent` and another both hold, among islands that have met but still have no quorum.
+    pub fn contests_of(&self, agent: &str) -> Vec<Event> {
+        let mut state = self.state.lock();
+        let without_thread = |event: &Event| match event.clone() {
+            Event::Contested { agents, contests, .. } if agents.iter().any(|party| party == agent) => {
+                Some(Event::Contested { agents, contests, thread: None })
+            }
+            _ => None,
+        };
+        if state.cut_off { state.supposed().contests.iter().filter_map(without_thread).collect() } else { Vec::new() }
+    }
+
+    pub fn note_active(&self, agent: &str, at: u64) {
+        let mut state = self.state.lock();
+        state.active.insert(agent.into(), at);
+        state.view.iter_mut().for_each(|view| view.ledger.suppose_active(agent, at));
+    }
+
+    /// Takes in the intents among records that are on disk.
+    pub fn add_intents<'a>(&self, records: impl IntoIterator<Item = &'a Record>) {
+        let intents = records.into_iter().filter_map(|record| match &record.event {
+            Event::Intent { intent, .. } => serde_json::from_value::<Intent>(intent.clone()).ok(),
+            _ => None,
+        });
+        for intent in intents {
+            let mut state = self.state.lock();
+            if intent.seq > state.base().watermark(intent.node())
+                && state.pending.insert((intent.node(), intent.seq), (intent, true)).is_none()
+            {
+                state.view = None;
+            }
+            self.announce_change();
+        }
+    }
+
+    pub fn expect(&self, id: Uid) -> oneshot::Receiver<Result<Outcome>> {
         let (sender, outcome) = oneshot::channel();
         let mut awaited = self.awaited.lock();
         awaited.retain(|_, senders| senders.iter().any(|sender| !sender.is_closed()));
@@ -65,6 +226,19 @@ impl Replica {
             sender.send(outcome.clone()).ok();
         }
     }
+
+    fn confirmed_changed(&self, state: &mut State) {
+        if state.confirmed.generation() == self.generation && state.confirmed.roster().admitted.contains_key(&self.me) {
+            state.standby = None;
+        }
+        if state.standby.is_none() {
+            let State { confirmed, pending, view, .. } = state;
+            pending.retain(|(node, seq), _| *seq > confirmed.watermark(*node));
+            (*self.time.lock(), *view) = (Time::Log(confirmed.time_at(0)), None);
+        }
+        self.feed.iter().for_each(|feed| feed.causal.observe(state.confirmed.clock()));
+        self.announce_change();
+    }
 }
 
 impl Machine for Replica {
@@ -73,82 +247,34 @@ impl Machine for Replica {
             io::Error::other(format!("a newer version of bus wrote log entry {index}; upgrade this node ({error})"))
         };
         let command: Command = decode(command).map_err(unknown)?;
-        let id = command.id;
-        let mut ledger = self.ledger.lock();
-        let applied = ledger.apply(Position { token: index, at }, command);
-        self.causal.observe(ledger.clock());
-        drop(ledger);
-        self.history.note_events(applied.records);
-        self.answer(id, &applied.outcome);
-        self.changed.send_replace(());
+        let (id, mut state) = (command.id, self.state.lock());
+        let applied = state.confirmed.apply(Position { index, at }, command);
+        // Before the seed there is no ledger to answer from; the command will be sent again.
+        if state.confirmed.generation() == self.generation {
+            self.answer(id, &applied.outcome);
+        }
+        self.confirmed_changed(&mut state);
+        if let Some(feed) = &self.feed {
+            feed.history.note_events(applied.records);
+        }
         Ok(())
     }
 
     fn snapshot(&self) -> BoxFuture<'static, io::Result<Vec<u8>>> {
-        let (state, settled) = (encode(&*self.ledger.lock()), self.history.settled());
-        Box::pin(async move { settled.await.map(|()| state).map_err(io::Error::other) })
-    }
-
-    fn restore(&self, snapshot: &[u8]) -> io::Result<()> {
-        let restored: Ledger = decode(snapshot)?;
-        self.causal.observe(restored.clock());
-        let awaited: Vec<Uid> = self.awaited.lock().keys().copied().collect();
-        for id in awaited {
-            restored.outcome_of(self.me, id).into_iter().for_each(|outcome| self.answer(id, outcome));
-        }
-        *self.ledger.lock() = restored;
-        self.changed.send_replace(());
-        Ok(())
-    }
-}
-
-impl Node {
-    fn command(&self, id: Uid, op: Op) -> Vec<u8> {
-        let time = self.wall();
-        encode(&Command { id, node: self.id, clock: self.causal.next(time), time, op })
-    }
-
-    /// Gets a command committed, and returns its outcome once this node has applied it too.
-    pub(super) async fn commit(&self, id: Uid, op: Op) -> Result<Outcome> {
-        let (command, mut outcome) = (self.command(id, op), self.replica.expect(id));
-        let mut standing = self.consensus.standing();
-        let deadline = Instant::now() + COMMIT_PATIENCE;
-        let (mut route, mut sent, mut resend) = (None, false, Instant::now());
-        while Instant::now() < deadline {
-            let (now_route, cut_off) = {
-                let standing = standing.borrow_and_update();
-                (Some(standing.route), standing.cut_off)
-            };
-            if cut_off {
-                break;
-            }
-            if route != now_route || resend <= Instant::now() {
-                sent |= self.consensus.propose(command.clone());
-                (route, resend) = (now_route, Instant::now() + RESEND);
-            }
-            tokio::select! {
-                biased;
-                Ok(outcome) = &mut outcome => return outcome,
-                Ok(()) = standing.changed() => {}
-                () = sleep_until(resend.min(deadline)) => {}
-            }
-        }
-        Err(if sent {
-            let message = "the mesh lost its quorum before confirming, so the command may or may not have taken effect";
-            Error::new(ErrorKind::Unknown, message, "run the same command again; it will not take effect twice")
-        } else {
-            let hint = "`bus peers` shows which voters are missing; `bus serve` in their clones starts them";
-            Error::new(ErrorKind::NoQuorum, "this node cannot reach a quorum of voters", hint)
+        let (state, settled) = (encode(&*self.confirmed()), self.feed.as_ref().map(|feed| feed.history.settled()));
+        Box::pin(async move {
+            futures::future::OptionFuture::from(settled).await.transpose().map(|_| state).map_err(io::Error::other)
         })
     }
 
-    pub(super) async fn act(&self, id: Uid, agent: &str, act: Act) -> Result<Outcome> {
-        self.commit(id, Op::Act { agent: agent.into(), act }).await
-    }
-
-    pub(super) fn tick_if_leading(&self) {
-        if self.consensus.standing().borrow().leader == Some(self.id) {
-            self.consensus.propose(self.command(Uid(random()), Op::Tick));
+    fn restore(&self, snapshot: &[u8]) -> io::Result<()> {
+        let mut state = self.state.lock();
+        state.confirmed = decode(snapshot)?;
+        let awaited: Vec<Uid> = self.awaited.lock().keys().copied().collect();
+        for id in awaited {
+            state.confirmed.outcome_of(self.me, id).into_iter().for_each(|outcome| self.answer(id, outcome));
         }
+        self.confirmed_changed(&mut state);
+        Ok(())
     }
 }

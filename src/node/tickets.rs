@@ -122,7 +122,8 @@ impl Node {
         let admission = Admission::issue(self.identity.bus, &self.identity.key, key);
         let admitted = async {
             self.save_tickets().await?;
-            self.commit(Uid(random()), Op::Admit { admission, profile: Profile { name, ..profile } }).await
+            self.commit(Uid(random()), Op::Admit { admission, profile: Profile { name, ..profile }, replaces: None })
+                .await
         };
         if let Err(error) = admitted.await {
             if error.kind != ErrorKind::Unknown && self.replica.view().member(key.id()).is_none() {

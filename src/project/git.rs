@@ -17,6 +17,7 @@ use crate::{Error, ErrorKind, Result};
 pub struct Git<'a> {
     root: &'a Path,
     common_dir: &'a Path,
+    own_dir: &'a Path,
     environment: Vec<(&'static str, OsString)>,
 }
 
@@ -28,8 +29,8 @@ pub struct Uncommitted {
 }
 
 impl<'a> Git<'a> {
-    pub(super) fn new(root: &'a Path, common_dir: &'a Path) -> Self {
-        Self { root, common_dir, environment: Vec::new() }
+    pub(super) fn new(root: &'a Path, common_dir: &'a Path, own_dir: &'a Path) -> Self {
+        Self { root, common_dir, own_dir, environment: Vec::new() }
     }
 
     pub fn root(&self) -> &'a Path {
@@ -38,6 +39,18 @@ impl<'a> Git<'a> {
 
     pub fn common_dir(&self) -> &'a Path {
         self.common_dir
+    }
+
+    /// What git is in the middle of here, if anything.
+    pub fn busy_with(&self) -> Option<&'static str> {
+        let signs = [
+            ("index.lock", "another command (index.lock exists)"),
+            ("MERGE_HEAD", "a merge"),
+            ("CHERRY_PICK_HEAD", "a cherry-pick"),
+            ("rebase-merge", "a rebase"),
+            ("rebase-apply", "a rebase"),
+        ];
+        signs.into_iter().find(|(file, _)| self.own_dir.join(file).exists()).map(|(_, what)| what)
     }
 
     pub fn with(&self, name: &'static str, value: impl AsRef<OsStr>) -> Self {
@@ -93,7 +106,28 @@ impl<'a> Git<'a> {
         self.text(&["merge-base", "--is-ancestor", "--end-of-options", ancestor, of]).is_ok()
     }
 
-    /// Staged, unstaged and untracked files, without ignored ones or the bus's own.
+    /// For each of `commits`, whether HEAD has it.
+    pub fn has_each(&self, commits: &[&str]) -> Result<Vec<bool>> {
+        let asked: String = commits.iter().map(|commit| format!("{commit}^{{commit}}\n")).collect();
+        let found =
+            String::from_utf8_lossy(&self.pipe(&["cat-file", "--batch-check=%(objectname)"], asked.as_bytes())?)
+                .into_owned();
+        let known = |line: &&str| !line.contains(' ');
+        let Some(head) = self.commit("HEAD") else { return Ok(vec![false; commits.len()]) };
+        let range: String =
+            found.lines().filter(known).map(|id| format!("{id}\n")).chain([format!("^{head}\n")]).collect();
+        let lacking = String::from_utf8_lossy(&self.pipe(&["rev-list", "--stdin"], range.as_bytes())?).into_owned();
+        let lacking: BTreeSet<&str> = lacking.lines().collect();
+        Ok(found.lines().map(|line| known(&line) && !lacking.contains(line)).collect())
+    }
+
+    /// The commits that other clones can be expected to fetch: those of `origin`, or with none, of every remote.
+    pub fn published(&self) -> Result<String> {
+        let origin = self.text(&["rev-parse", "--remotes=origin"])?;
+        if origin.is_empty() { self.text(&["rev-parse", "--remotes"]) } else { Ok(origin) }
+    }
+
+    /// Staged, unstaged and untracked files, without ignored ones, the bus's own, or those that hold agent-bus's token.
     pub fn uncommitted(&self) -> Result<Vec<Uncommitted>> {
         let arguments =
             ["status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=dirty"];
@@ -102,13 +136,24 @@ impl<'a> Git<'a> {
             [index, tree, b' ', name @ ..] => Some(Uncommitted { code: [*index, *tree], path: path(name) }),
             _ => None,
         });
-        Ok(entries.filter(|entry| !entry.path.starts_with(".bus")).collect())
+        Ok(entries
+            .filter(|entry| {
+                !entry.path.starts_with(".bus")
+                    && !entry.path.file_name().is_some_and(|name| name.as_bytes().starts_with(b".bus-peer"))
+            })
+            .collect())
     }
 
     pub fn state(&self) -> Result<GitState> {
-        let has_remotes = !self.text(&["rev-parse", "--remotes"])?.is_empty();
-        let unpushed =
-            has_remotes.then(|| self.text(&["rev-list", "--count", "HEAD", "--not", "--remotes"]).ok()?.parse().ok());
+        let published: String = self.published()?.lines().map(|commit| format!("^{commit}\n")).collect();
+        let count = || {
+            String::from_utf8(self.pipe(&["rev-list", "--count", "HEAD", "--stdin"], published.as_bytes()).ok()?)
+                .ok()?
+                .trim()
+                .parse()
+                .ok()
+        };
+        let unpushed = (!published.is_empty()).then(count);
         Ok(GitState {
             branch: self.branch().unwrap_or_default(),
             head: self.commit("HEAD").unwrap_or_default(),

@@ -18,8 +18,8 @@ pub struct Project {
     root: PathBuf,
     /// Where relative paths start.
     cwd: PathBuf,
-    /// The git common directory; none outside git.
-    git_dir: Option<PathBuf>,
+    /// The git common directory, then this work tree's own; none outside git.
+    git_dir: Option<(PathBuf, PathBuf)>,
     store: StoreDir,
 }
 
@@ -31,9 +31,9 @@ impl Project {
         let cwd = fs::canonicalize(dir).map_err(missing)?;
         let mut submodule = None;
         for root in cwd.ancestors() {
-            let git_dir = common_dir(root).context(format_args!("read {}", root.join(".git").display()))?;
+            let git_dir = git_dirs(root).context(format_args!("read {}", root.join(".git").display()))?;
             let project = Self::at(root, &cwd, git_dir);
-            let Some(git_dir) = &project.git_dir else {
+            let Some((git_dir, _)) = &project.git_dir else {
                 if project.store.is_joined() {
                     return Ok(project);
                 }
@@ -51,8 +51,9 @@ impl Project {
         Ok(submodule.unwrap_or_else(|| Self::at(&cwd, &cwd, None)))
     }
 
-    fn at(root: &Path, cwd: &Path, git_dir: Option<PathBuf>) -> Self {
-        let store = StoreDir::new(git_dir.as_ref().map_or_else(|| root.join(".bus/local"), |dir| dir.join("bus")));
+    fn at(root: &Path, cwd: &Path, git_dir: Option<(PathBuf, PathBuf)>) -> Self {
+        let store =
+            StoreDir::new(git_dir.as_ref().map_or_else(|| root.join(".bus/local"), |(common, _)| common.join("bus")));
         Self { root: root.into(), cwd: cwd.into(), git_dir, store }
     }
 
@@ -70,7 +71,18 @@ impl Project {
     }
 
     pub fn git(&self) -> Option<git::Git<'_>> {
-        self.git_dir.as_deref().map(|common| git::Git::new(&self.root, common))
+        self.git_dir.as_ref().map(|(common, own)| git::Git::new(&self.root, common, own))
+    }
+
+    /// Tells this work tree from the clone's others, wherever either is moved.
+    pub fn work_tree(&self) -> String {
+        let linked = self.git_dir.as_ref().filter(|(common, own)| common != own).and_then(|(_, own)| own.file_name());
+        linked.unwrap_or_default().to_string_lossy().into()
+    }
+
+    /// What is checked out, as `HEAD` names it: a branch, or a commit. It runs no git.
+    pub fn checkout(&self) -> String {
+        self.git_dir.as_ref().and_then(|(_, own)| fs::read_to_string(own.join("HEAD")).ok()).unwrap_or_default()
     }
 
     /// Whether both are work trees of one clone.
@@ -95,14 +107,14 @@ impl Project {
 }
 
 /// Follows `.git` to the directory that all work trees share, as gitrepository-layout(5) describes.
-fn common_dir(root: &Path) -> io::Result<Option<PathBuf>> {
+fn git_dirs(root: &Path) -> io::Result<Option<(PathBuf, PathBuf)>> {
     let dot_git = root.join(".git");
     let Ok(metadata) = fs::metadata(&dot_git) else { return Ok(None) };
     if metadata.is_dir() {
-        return Ok(Some(dot_git));
+        return Ok(Some((dot_git.clone(), dot_git)));
     }
     let pointer = fs::read_to_string(&dot_git)?;
     let git_dir = root.join(pointer.strip_prefix("gitdir:").ok_or(io::ErrorKind::InvalidData)?.trim());
     let common = fs::read_to_string(git_dir.join("commondir")).unwrap_or_default();
-    fs::canonicalize(git_dir.join(common.trim())).map(Some)
+    Ok(Some((fs::canonicalize(git_dir.join(common.trim()))?, fs::canonicalize(git_dir)?)))
 }

@@ -21,6 +21,11 @@ impl Project {
                 "name a file, a directory or a glob; `.` is the whole directory",
             ));
         }
+        if is_glob(text)
+            && text.find(['*', '?', '{']).is_some_and(|at| text[at..].split(['/', '{', ',']).any(|name| name == ".."))
+        {
+            return Err(Error::invalid(format!("{text} has `..` after a wildcard"), "give the patterns one by one"));
+        }
         let joined = self.cwd.join(text);
         let real = resolve(&joined, LINKS_FOLLOWED);
         // A link that leads out of the project is still one of its files, under its own name.

@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 
 use super::identity::{STORE_FORMAT, require_known_format};
-use crate::Result;
-use crate::error::Context;
+use crate::{Error, ErrorKind, Result};
 
 /// More than the statements that this program has, so each is prepared once.
 const STATEMENTS: usize = 96;
@@ -19,6 +19,7 @@ pub struct Database {
     writer: Mutex<Connection>,
     reader: Mutex<Connection>,
     long_reader: Mutex<Connection>,
+    damaged: watch::Sender<bool>,
 }
 
 fn connect(path: &Path) -> Result<Connection> {
@@ -46,6 +47,7 @@ impl Database {
             writer: Mutex::new(writer),
             reader: Mutex::new(connect(path)?),
             long_reader: Mutex::new(connect(path)?),
+            damaged: watch::Sender::new(false),
         })
     }
 
@@ -59,17 +61,34 @@ impl Database {
         });
         // A long import takes the connection again at once; consensus must get its turn.
         parking_lot::MutexGuard::unlock_fair(connection);
-        outcome
+        self.watch(outcome)
     }
 
     /// [`read`](Self::read) for work that takes long, on a connection of its own.
     pub fn read_long<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        work(&*self.long_reader.lock().transaction()?)
+        self.read_on(&self.long_reader, work)
     }
 
     /// Runs `work` on one consistent view.
     pub fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        work(&*self.reader.lock().transaction()?)
+        self.read_on(&self.reader, work)
+    }
+
+    fn read_on<T>(&self, connection: &Mutex<Connection>, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        self.watch(connection.lock().transaction().map_err(Into::into).and_then(|transaction| work(&transaction)))
+    }
+
+    /// Passes on an outcome, and raises the alarm if it shows damage.
+    pub fn watch<T>(&self, outcome: Result<T>) -> Result<T> {
+        if outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Damaged) {
+            self.damaged.send_replace(true);
+        }
+        outcome
+    }
+
+    /// Becomes true once any use of the store has found it damaged.
+    pub fn damage(&self) -> watch::Receiver<bool> {
+        self.damaged.subscribe()
     }
 }
 
@@ -89,7 +108,7 @@ pub(super) fn put_bytes(connection: &Connection, key: &str, value: &[u8]) -> Res
 /// A value saved with [`put_state`], or its default.
 pub fn get_state<T: DeserializeOwned + Default>(connection: &Connection, key: &str) -> Result<T> {
     let value = get_bytes(connection, key)?.map(|bytes| decode(&bytes)).transpose();
-    Ok(value.context(format_args!("read `{key}` from the store"))?.unwrap_or_default())
+    Ok(value.map_err(Error::damaged)?.unwrap_or_default())
 }
 
 pub fn put_state(connection: &Connection, key: &str, value: &impl Serialize) -> Result<()> {

@@ -1,10 +1,12 @@
 //! The two files that a node starts from: who it is, and how the user wants it run.
 
 use std::net::IpAddr;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 use std::{fs, io};
 
-use meshbus_net::{AddressBook, BusId, NodeKey, Roster};
+use meshbus_net::{AddressBook, BusId, NodeId, NodeKey, Roster};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -15,24 +17,72 @@ use crate::{Error, ErrorKind, Result};
 /// The version of everything in the store's directory.
 pub const STORE_FORMAT: u32 = 1;
 
-/// Written once, when the node founds a bus or is admitted to one.
-#[derive(Clone, Serialize, Deserialize)]
+/// Who the node is, and enough to find the others again even if its database is lost.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     format: u32,
     pub bus: BusId,
     pub key: NodeKey,
     pub founder: bool,
     pub profile: Profile,
-    /// Enough of the members, and where they are, to reach the rest.
     pub roster: Roster,
     pub book: AddressBook,
+    pub last_port: Option<u16>,
+    /// The number of the last generation that it ran in.
+    pub generation: u32,
+    /// The database that this key belongs with.
+    pub fingerprint: Option<Fingerprint>,
+    /// Found while running, and dealt with at the next start.
+    pub trouble: Option<Trouble>,
+    /// The node that this one takes the place of.
+    pub replaces: Option<NodeId>,
+}
+
+/// Why a store must not go on under its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Trouble {
+    /// The original may still be in use.
+    Copied,
+    /// From a backup, or moved to another file system.
+    Restored,
+    Damaged,
+}
+
+/// Tells a database file from a copy of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    /// The inode and its time of birth. Device numbers change from boot to boot.
+    pub file: (u64, Option<SystemTime>),
+    pub store: PathBuf,
+}
+
+impl Fingerprint {
+    /// None if there is no database, or it is empty.
+    pub fn of(store: &StoreDir) -> Option<Self> {
+        let metadata = fs::metadata(store.database()).ok().filter(|metadata| metadata.len() > 0)?;
+        Some(Self { file: (metadata.ino(), metadata.created().ok()), store: fs::canonicalize(store.path()).ok()? })
+    }
 }
 
 impl Identity {
     pub fn new(bus: BusId, key: NodeKey, profile: Profile, roster: Roster, book: AddressBook) -> Self {
         let founder =
             roster.admitted.get(&key.public().id()).is_some_and(|admission| admission.issuer == admission.key);
-        Self { format: STORE_FORMAT, bus, key, founder, profile, roster, book }
+        let (last_port, generation, fingerprint, trouble, replaces) = Default::default();
+        Self {
+            format: STORE_FORMAT,
+            bus,
+            key,
+            founder,
+            profile,
+            roster,
+            book,
+            last_port,
+            generation,
+            fingerprint,
+            trouble,
+            replaces,
+        }
     }
 
     pub fn read(store: &StoreDir) -> Result<Option<Self>> {

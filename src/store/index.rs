@@ -36,7 +36,7 @@ fn kind(event: &Event) -> Option<Kind> {
     match event {
         Event::Public { .. } => Some(Kind::Chat),
         Event::ChangeRecorded { .. } => Some(Kind::Change),
-        Event::ThreadCreated { .. } => Some(Kind::Thread),
+        Event::ThreadCreated { .. } | Event::Contested { thread: Some(_), .. } => Some(Kind::Thread),
         Event::HandoffOffered { .. } | Event::TakenOver { .. } => Some(Kind::Handoff),
         _ => None,
     }
@@ -73,7 +73,7 @@ pub fn insert(connection: &Connection, record: &Record, source: Source) -> Resul
         kind(&record.event).map(|kind| kind as u8),
         record.event.subject(),
         actor,
-        feed.filter(|_| !record.imported).map(|feed| feed as u8),
+        feed.filter(|_| !record.imported && !record.told).map(|feed| feed as u8),
         (source == Source::Ledger).then_some(1),
         json,
     ])?;
@@ -100,7 +100,15 @@ fn derive(connection: &Connection, seq: u64, record: &Record) -> Result<()> {
         connection.prepare_cached(sql)?.execute(params![serial.kind.to_string(), serial.number])?;
     }
     match &record.event {
-        Event::ThreadCreated { thread, from, to, blocking: true, .. } if !query::is_finished(connection, thread)? => {
+        Event::Intent { node, seq: number, .. } => {
+            connection
+                .prepare_cached("INSERT OR IGNORE INTO intents VALUES (?, ?, ?)")?
+                .execute(params![node, number, seq])?;
+        }
+        Event::ThreadCreated { thread, from, to, blocking: true, .. }
+        | Event::Contested { thread: Some(thread), agents: [from, to], .. }
+            if !query::is_finished(connection, thread)? =>
+        {
             connection
                 .prepare_cached("INSERT OR IGNORE INTO open_threads VALUES (?, ?, ?)")?
                 .execute([thread, from, to])?;

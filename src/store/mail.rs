@@ -23,7 +23,7 @@ pub enum Urgency {
     Blocking,
 }
 
-fn recipients(event: &Event) -> Vec<(&String, Urgency)> {
+pub fn recipients(event: &Event) -> Vec<(&String, Urgency)> {
     use Urgency::{Blocking, Quiet, Waking};
     match event {
         Event::Public { from, mentions, .. } => {
@@ -50,6 +50,14 @@ fn recipients(event: &Event) -> Vec<(&String, Urgency)> {
         Event::HandoffCancelled { from, to, actor, .. } => {
             to.iter().chain([from]).filter(|party| *party != actor).map(|party| (party, Quiet)).collect()
         }
+        Event::Notice { to, blocking, .. } => vec![(to, if *blocking { Blocking } else { Waking })],
+        Event::Contested { agents, thread, .. } => {
+            agents.iter().map(|agent| (agent, if thread.is_some() { Blocking } else { Waking })).collect()
+        }
+        Event::Merged { agent, lost, void, .. } => {
+            vec![(agent, if lost.is_empty() && void.is_empty() { Quiet } else { Waking })]
+        }
+        Event::PeerRenamed { peer, .. } => vec![(peer, Waking)],
         _ => Vec::new(),
     }
 }
@@ -63,7 +71,7 @@ pub fn is_news(event: &Event) -> bool {
 fn settles(event: &Event) -> bool {
     use Event::{HandoffAccepted, HandoffCancelled, HandoffExpired, HandoffRejected, ThreadDecided, ThreadResolved};
     matches!(
-        event,
+        event.unwrapped(),
         ThreadResolved(_)
             | ThreadDecided(_)
             | HandoffAccepted { .. }
@@ -75,10 +83,10 @@ fn settles(event: &Event) -> bool {
 
 pub(super) fn deliver(connection: &Connection, seq: u64, record: &Record) -> Result<()> {
     let subject = record.event.subject().unwrap_or_default();
-    for (agent, mut urgency) in recipients(&record.event) {
+    for (agent, mut urgency) in recipients(&record.event).into_iter().filter(|_| !record.told) {
         if urgency == Urgency::Blocking && query::about(connection, subject)?.iter().any(|other| settles(&other.event))
         {
-            if matches!(record.event, Event::HandoffOffered { .. }) {
+            if matches!(record.event.unwrapped(), Event::HandoffOffered { .. }) {
                 continue;
             }
             urgency = Urgency::Waking;
@@ -87,7 +95,7 @@ pub(super) fn deliver(connection: &Connection, seq: u64, record: &Record) -> Res
     }
     if settles(&record.event) {
         // An offer that has ended would only invite an `accept` that fails.
-        let sql = "DELETE FROM inbox WHERE blocking AND seq IN (SELECT seq FROM history WHERE subject = ? AND type = 'handoff.offered')";
+        let sql = "DELETE FROM inbox WHERE blocking AND seq IN (SELECT seq FROM history WHERE subject = ? AND subject LIKE 'h%')";
         connection.prepare_cached(sql)?.execute([subject])?;
         let sql = "UPDATE inbox SET blocking = 0 WHERE blocking AND seq IN (SELECT seq FROM history WHERE subject = ?)";
         connection.prepare_cached(sql)?.execute([subject])?;
@@ -182,9 +190,9 @@ pub fn keep_only_direct(connection: &Connection, agent: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn mark_told(connection: &Connection, agent: &str, seqs: &[u64]) -> Result<()> {
-    for seq in seqs {
-        connection.prepare_cached("INSERT OR IGNORE INTO told VALUES (?, ?)")?.execute(params![agent, seq])?;
+pub fn mark_told(connection: &Connection, agent: &str, changes: &[(String, String)]) -> Result<()> {
+    for (change, checkout) in changes {
+        connection.prepare_cached("INSERT OR IGNORE INTO told VALUES (?, ?, ?)")?.execute([agent, change, checkout])?;
     }
     Ok(())
 }

@@ -12,4 +12,5 @@ mod raft;
 
 pub use database::{Database, get_state, put_state};
 pub use dir::{StoreDir, write_atomically};
-pub use identity::{Identity, Settings};
+pub use identity::{Fingerprint, Identity, Settings, Trouble};
+pub use raft::forget_consensus;

@@ -134,11 +134,16 @@ pub fn claim_details(connection: &Connection, opening: Uid) -> Result<ClaimDetai
 }
 
 /// Others' latest changes near `target` that `agent` has not been told about. The caller checks globs.
-pub fn untold_changes(connection: &Connection, agent: &str, target: &Target, limit: usize) -> Result<Vec<Entry>> {
+pub fn untold_changes(
+    connection: &Connection,
+    (agent, checkout): (&str, &str),
+    target: &Target,
+    limit: usize,
+) -> Result<Vec<Entry>> {
     let sql = "SELECT seq, record FROM history WHERE seq IN (
                    SELECT seq FROM changed_files WHERE path = ?2
                    UNION SELECT seq FROM changed_files WHERE path >= ?3 AND path < ?4
-               ) AND actor != ?1 AND NOT EXISTS (SELECT 1 FROM told WHERE agent = ?1 AND told.seq = history.seq)
+               ) AND actor != ?1 AND NOT EXISTS (SELECT 1 FROM told WHERE agent = ?1 AND change = subject AND checkout IN ('', ?6))
                ORDER BY seq DESC LIMIT ?5";
     let anchor = target.anchor();
     // `0` is the character after `/`.
@@ -147,7 +152,23 @@ pub fn untold_changes(connection: &Connection, agent: &str, target: &Target, lim
     } else {
         (format!("{anchor}/"), format!("{anchor}0"))
     };
-    rows(connection, sql, params![agent, anchor, from, to, limit], entry)
+    rows(connection, sql, params![agent, anchor, from, to, limit, checkout], entry)
+}
+
+/// Each node's intents after the number that `watermark` gives for it.
+pub fn intents_after(connection: &Connection, watermark: impl Fn(&str) -> u64) -> Result<Vec<Record>> {
+    let nodes: Vec<String> = rows(connection, "SELECT DISTINCT node FROM intents", [], |row| row.get(0))?;
+    let sql = "SELECT record FROM intents JOIN history USING (seq) WHERE node = ? AND number > ?";
+    let found = nodes.iter().map(|node| records(connection, sql, params![node, watermark(node)]));
+    Ok(found.collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// The events after `clock` with which a lock or a claim ended, newest first.
+pub fn endings_after(connection: &Connection, clock: u64, limit: usize) -> Result<Vec<Record>> {
+    let sql = "SELECT record FROM history INDEXED BY history_order
+               WHERE type IS NOT NULL AND clock > ? AND type IN ('lock.released', 'lock.expired', 'lock.force_released', 'claim.closed')
+               ORDER BY clock DESC LIMIT ?";
+    records(connection, sql, params![clock, limit])
 }
 
 /// Ledger events that are in no document, oldest first.

@@ -24,6 +24,11 @@ fn apply(connection: &Connection, write: &Write) -> Result<()> {
     Ok(())
 }
 
+/// Forgets the log, the vote and the snapshot. Only a new id or a new generation makes that safe.
+pub fn forget_consensus(connection: &Connection) -> Result<()> {
+    Ok(connection.execute_batch("DELETE FROM raft_log; DELETE FROM state WHERE key LIKE 'raft.%';")?)
+}
+
 impl Disk for Database {
     fn entries(&self) -> io::Result<Vec<Vec<u8>>> {
         let all = |connection: &Connection| {

@@ -1,4 +1,4 @@
--- Small values by name: consensus's vote and snapshot, tickets, addresses, sessions.
+-- Small values by name: consensus's vote and snapshot, tickets, sessions.
 CREATE TABLE state (key TEXT PRIMARY KEY, value BLOB NOT NULL);
 
 CREATE TABLE raft_log (position INTEGER PRIMARY KEY, entry BLOB NOT NULL);
@@ -31,6 +31,8 @@ CREATE INDEX history_unshared ON history (seq) WHERE unshared IS NOT NULL;
 -- The highest number in the ids of each kind.
 CREATE TABLE serials (kind TEXT PRIMARY KEY, number INTEGER NOT NULL) WITHOUT ROWID;
 
+CREATE TABLE intents (node TEXT NOT NULL, number INTEGER NOT NULL, seq INTEGER NOT NULL, PRIMARY KEY (node, number)) WITHOUT ROWID;
+
 -- Blocking threads that are not finished.
 CREATE TABLE open_threads (id TEXT PRIMARY KEY, opener TEXT NOT NULL, addressee TEXT NOT NULL) WITHOUT ROWID;
 
@@ -56,6 +58,7 @@ CREATE TABLE inbox (
     PRIMARY KEY (agent, seq)
 ) WITHOUT ROWID;
 
--- How far each local agent has read the feed, and which changes it has been told about.
+-- How far each local agent has read the feed, and which changes it needs no warning of:
+-- in one checkout, or where that is empty, in any.
 CREATE TABLE cursors (agent TEXT PRIMARY KEY, seq INTEGER NOT NULL) WITHOUT ROWID;
-CREATE TABLE told (agent TEXT NOT NULL, seq INTEGER NOT NULL, PRIMARY KEY (agent, seq)) WITHOUT ROWID;
+CREATE TABLE told (agent TEXT NOT NULL, change TEXT NOT NULL, checkout TEXT NOT NULL, PRIMARY KEY (agent, change, checkout)) WITHOUT ROWID;

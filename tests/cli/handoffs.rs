@@ -11,7 +11,7 @@ fn offer(site: &Site, arguments: &[&str]) -> String {
 
 /// Every file that git sees, with its mode and bytes, and then the state of the index.
 fn checkout(site: &Site) -> (Vec<(String, u32, Vec<u8>)>, String) {
-    let listed = site.git(&["ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", ":!.bus"]);
+    let listed = site.git(&["ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", ":!.bus*"]);
     let describe = |path: &str| {
         let file = site.dir.join(path);
         let metadata = fs::symlink_metadata(&file).ok().filter(|metadata| !metadata.is_dir())?;
@@ -46,6 +46,7 @@ fn every_kind_of_change_arrives_byte_for_byte_even_after_the_sender_has_gone() {
     alice.write("key.secret", "must stay");
     let sent = checkout(&alice);
 
+    alice.write(".bus-peer.alice.json", "must stay");
     alice.ok(&["claim", "work"]);
     alice.fails(1, &["handoff", "carol", "work", "--next", "go"], "--patch");
     carol.ok(&["stop"]);
@@ -92,6 +93,17 @@ fn apply_never_overwrites_or_escapes_and_then_nothing_is_accepted() {
         fs::remove_file(bob.dir.join(path)).unwrap();
         bob.git(&["checkout", "--", "."]);
     }
+    bob.git(&["update-index", "--skip-worktree", "src/a.rs"]);
+    bob.write("src/a.rs", "hidden from git status\n");
+    bob.fails(1, &["accept", &id, "--apply"], "your own changes at src/a.rs");
+    bob.git(&["update-index", "--no-skip-worktree", "src/a.rs"]);
+    bob.write("new.rs/staged", "in a directory that a file would replace\n");
+    bob.git(&["add", "new.rs"]);
+    bob.fails(1, &["accept", &id, "--apply"], "new.rs");
+    bob.git(&["reset", "--quiet", "--hard"]);
+    bob.write(".git/index.lock", "");
+    bob.fails(1, &["accept", &id, "--apply"], "index.lock");
+    fs::remove_file(bob.dir.join(".git/index.lock")).unwrap();
     symlink(world.root.join("home"), bob.dir.join("out")).unwrap();
     bob.fails(1, &["accept", &id, "--apply"], "out/file");
     fs::remove_file(bob.dir.join("out")).unwrap();

@@ -13,7 +13,7 @@ fn two_clients_contend_and_one_reads_the_others_mail() {
     assert_eq!(alice.lock(lock.clone()).unwrap().locks[0].lock.path, "src/a.rs");
     assert_eq!(bob.lock(lock).unwrap_err().kind, ErrorKind::Conflict);
     bob.call(api::Say { to: Some("alice".into()), body: "soon?".into(), ..Default::default() }).unwrap();
-    let digest = alice.call(api::Sync::default()).unwrap();
+    let digest = alice.sync(api::Sync::default()).unwrap();
     assert_eq!(digest.mail[0].body, "soon?");
     alice.mark_read(digest.shown).unwrap();
     assert!(alice.call(api::Sync::default()).unwrap().mail.is_empty());

@@ -145,4 +145,12 @@ fn a_grant_warns_once_of_a_commit_that_this_checkout_lacks() {
     carol.git(&["pull", "--quiet", "origin", "auth-v2"]);
     carol.sees(&["log"], "login moved");
     assert!(!carol.ok(&["lock", "src/"]).contains("Stale"));
+
+    carol.git(&["switch", "--quiet", "-c", "older", "origin/main"]);
+    (0..12).for_each(|_| drop(bob.ok(&["done", "in a commit that all have", "--files", "src/auth/login.rs"])));
+    carol.ok(&["unlock", "--all"]);
+    alice.ok(&["lock", "src/auth/login.rs"]);
+    carol.fails(4, &["lock", "src/auth/login.rs", "--wait", "--timeout", "0"], "place 1");
+    alice.ok(&["unlock", "--all"]);
+    assert_eq!(carol.sees(&["sync", "--peek"], "you were granted").matches("Stale copy: alice").count(), 1);
 }

@@ -9,6 +9,7 @@ mod library;
 mod locks;
 mod output;
 mod process;
+mod recovery;
 mod story;
 #[path = "../support/mod.rs"]
 mod support;

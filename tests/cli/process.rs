@@ -189,7 +189,9 @@ fn a_taken_port_is_refused_and_not_remembered() {
     let world = World::new();
     let [alice] = world.mesh(["alice"]);
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    alice.fails(1, &["serve", "--port", &taken.local_addr().unwrap().port().to_string()], "cannot listen on");
+    let port = taken.local_addr().unwrap().port().to_string();
+    alice.fails(1, &["serve", "--port", &port], "cannot listen on");
+    alice.fails(1, &["serve", "--foreground", "--port", &port], "cannot listen on");
     alice.ok(&["lock", "a.rs"]);
 }
 

@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use futures::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::StoredMembershipOf;
-use openraft::{EntryPayload, OptionalSend, RaftSnapshotBuilder};
+use openraft::{EntryPayload, LogIdOptionExt, OptionalSend, RaftLogReader, RaftSnapshotBuilder};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -50,6 +50,23 @@ impl Applier {
     pub fn new(machine: Arc<dyn Machine>, log: Log) -> Self {
         Self { machine, log, applied: None, membership: Default::default(), last_stamp: 0 }
     }
+
+    fn restore(&mut self, meta: &SnapshotMeta, image: &Image) -> io::Result<()> {
+        self.log.clock.applied(meta.last_log_id.map_or(0, |id| id.index), image.at);
+        (self.applied, self.membership, self.last_stamp) = (meta.last_log_id, meta.last_membership.clone(), image.at);
+        self.machine.restore(&image.state)
+    }
+}
+
+/// Brings `machine` to the last state known to be committed, without starting consensus.
+pub async fn recall(mut log: Log, machine: Arc<dyn Machine>) -> io::Result<()> {
+    let mut applier = Applier::new(machine, log.clone());
+    if let Some(Snapshot { meta, snapshot }) = applier.get_current_snapshot().await? {
+        applier.restore(&meta, &decode(&snapshot)?)?;
+    }
+    let (first, end) = (applier.applied.next_index(), log.committed().next_index());
+    let entries = log.try_get_log_entries(first..end).await?;
+    applier.apply(futures::stream::iter(entries.into_iter().map(|entry| Ok((entry, None))))).await
 }
 
 /// A snapshot that was being built while a newer one was installed must not replace it.
@@ -103,10 +120,7 @@ impl RaftStateMachine<Types> for Applier {
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, snapshot: Vec<u8>) -> io::Result<()> {
         let image: Image = decode(&snapshot)?;
         save(&self.log, meta, &snapshot).await?;
-        self.log.clock.applied(meta.last_log_id.map_or(0, |id| id.index), image.at);
-        self.machine.restore(&image.state)?;
-        (self.applied, self.membership, self.last_stamp) = (meta.last_log_id, meta.last_membership.clone(), image.at);
-        Ok(())
+        self.restore(meta, &image)
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {

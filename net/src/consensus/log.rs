@@ -100,6 +100,22 @@ impl Log {
         stored(&*self.disk, key)
     }
 
+    /// Log time in milliseconds, as far as this node can vouch for it.
+    pub fn now(&self) -> u64 {
+        self.clock.now()
+    }
+
+    pub(super) fn committed(&self) -> Option<LogId> {
+        self.memory.lock().committed
+    }
+
+    /// Whether this very entry is in the log, or was before a snapshot took its place.
+    pub(super) fn has(&self, id: LogId) -> bool {
+        let memory = self.memory.lock();
+        memory.purged.is_some_and(|purged| id.index <= purged.index)
+            || memory.entries.iter().rev().any(|entry| entry.log_id == id)
+    }
+
     /// Returns once these writes, and all before them, are on disk.
     pub async fn persist(&self, writes: Vec<Write>) -> io::Result<()> {
         let (done, outcome) = oneshot::channel();

@@ -21,12 +21,13 @@ use futures::stream::FuturesUnordered;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, EmptyNode, ServerState, SnapshotPolicy};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-pub use applier::{Applier, Machine};
+pub use applier::{Applier, Machine, recall};
 pub use log::{Disk, Log, Write};
 pub use policy::Seat;
 pub use time::Uptime;
@@ -41,6 +42,23 @@ use types::{Raft, Stamped};
 /// Entries between snapshots, and entries kept after one for members that lag a little.
 const SNAPSHOT_EVERY: u64 = 4096;
 const KEPT_ENTRIES: u64 = 1024;
+
+/// One life of the log. When the voters are lost for good, a node starts the next, and nodes
+/// of different generations ignore each other's consensus. The greater one is the one to follow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Generation {
+    pub number: u32,
+    /// Settles which of two recoveries stands, if they were made apart.
+    pub founder: NodeId,
+}
+
+/// Something learned from a member, after which this instance of consensus must be replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Upheaval {
+    Superseded(Generation),
+    /// This node's log has lost entries, as after a restore from backup. It must not vote again under this id.
+    RolledBack,
+}
 
 /// Where this node stands in the mesh.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -90,13 +108,15 @@ pub struct Consensus {
     _tasks: JoinSet<()>,
 }
 
-fn config() -> io::Result<Config> {
+fn config(me: NodeId) -> io::Result<Config> {
+    // Staggered by id and not at random, so that a simulation can be replayed.
+    let backstop = 2000 + u64::from_be_bytes(me.0) % 1000;
     let config = Config {
         heartbeat_interval: policy::HEARTBEAT.as_millis() as u64,
         // The lease is long so that slow links commit. The policy does not wait for it; openraft's
         // own elections are only the backstop for when the voters' reports do not get through.
-        election_timeout_min: 1500,
-        election_timeout_max: 2500,
+        election_timeout_min: backstop - 1,
+        election_timeout_max: backstop,
         enable_pre_vote: Some(true),
         // A restarted leader must win a new term, so that it has applied its log before it stamps.
         enable_leader_restore: Some(false),
@@ -115,15 +135,15 @@ impl Consensus {
     /// blank log is affected by it.
     pub async fn start(
         me: NodeId,
-        found: bool,
+        (generation, found): (Generation, bool),
         transport: Arc<dyn Transport>,
         log: Log,
         machine: Arc<dyn Machine>,
     ) -> io::Result<Self> {
-        let wire = Wire::new(transport, u64::from_le_bytes(random()));
+        let wire = Wire::new(transport, generation, u64::from_le_bytes(random()));
         let applier = Applier::new(machine, log.clone());
         let raft =
-            Raft::new(me, Arc::new(config()?), wire.clone(), log.clone(), applier).await.map_err(io::Error::other)?;
+            Raft::new(me, Arc::new(config(me)?), wire.clone(), log.clone(), applier).await.map_err(io::Error::other)?;
         if found && !raft.is_initialized().await.map_err(io::Error::other)? {
             raft.initialize(BTreeMap::from([(me, EmptyNode {})])).await.map_err(io::Error::other)?;
         }
@@ -143,7 +163,7 @@ impl Consensus {
 
     /// Log time in milliseconds, as far as this node can vouch for it.
     pub fn now(&self) -> u64 {
-        self.log.clock.now()
+        self.log.now()
     }
 
     /// Sends a command towards the leader. False if there is none to send it to.
@@ -167,22 +187,39 @@ impl Consensus {
     }
 
     /// Call this for every `Up` and `Down`.
-    pub async fn handle_link_change(&self, node: NodeId, up: bool) {
+    pub fn handle_link_change(&self, node: NodeId, up: bool) {
         self.shared.wire.abandon(node);
+        if up {
+            self.shared.wire.send(node, &Message::Committed(self.log.committed()));
+        } else {
+            self.shared.wire.set_cleared(node, false);
+        }
         self.stir(|heard| {
             heard.appends.remove(&node);
             heard.reports.retain(|from, _| up || *from != node);
             heard.relinked.insert(node);
         });
-        if self.shared.raft.is_leader() {
-            self.shared.raft.trigger().reset_backoff([node]).await.ok();
-            self.shared.raft.trigger().heartbeat().await.ok();
-        }
     }
 
     /// Takes a frame of the consensus or snapshot channel.
-    pub fn handle_frame(&self, from: NodeId, bytes: &[u8]) -> io::Result<()> {
-        match decode(bytes)? {
+    pub async fn handle_frame(&self, from: NodeId, bytes: &[u8]) -> io::Result<Option<Upheaval>> {
+        let (generation, message): (Generation, Message) = decode(bytes)?;
+        if generation != self.shared.wire.generation {
+            return Ok((generation > self.shared.wire.generation).then_some(Upheaval::Superseded(generation)));
+        }
+        match message {
+            Message::RolledBack => return Ok(Some(Upheaval::RolledBack)),
+            Message::Committed(theirs) => {
+                // Nothing can be committed without a sole voter, so it has every committed entry unless it forgot some.
+                let raft = &self.shared.raft;
+                let is_sole_voter = raft.metrics().borrow_watched().membership_config.membership().get_joint_config()
+                    == &[BTreeSet::from([self.me])];
+                if is_sole_voter && theirs.is_some_and(|id| !self.log.has(id)) {
+                    return Ok(Some(Upheaval::RolledBack));
+                }
+                self.shared.wire.set_cleared(from, true);
+                raft.trigger().reset_backoff([from]).await.and(raft.trigger().heartbeat().await).ok();
+            }
             Message::Call(number, call) => {
                 if matches!(call, Call::Append(_)) {
                     self.shared.heard.lock().appends.insert(from, Instant::now());
@@ -198,7 +235,7 @@ impl Consensus {
                 heard.reports.insert(from, report);
             }),
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Stops Raft and writes out the commit point.

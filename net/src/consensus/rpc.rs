@@ -1,6 +1,6 @@
 //! openraft's calls as frames on the one long-lived link to each member.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use futures::{FutureExt, Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendError, StreamAppendResult, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{EmptyNode, OptionalSend, RaftNetworkFactory, RaftNetworkV2};
@@ -21,8 +21,9 @@ use serde_bytes::ByteBuf;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use super::Generation;
 use super::policy::Report;
-use super::types::{Snapshot, SnapshotMeta, Types, Vote};
+use super::types::{LogId, Snapshot, SnapshotMeta, Types, Vote};
 use crate::codec::encode;
 use crate::{Channel, NodeId, Transport};
 
@@ -39,6 +40,10 @@ pub(super) enum Message {
     /// A command for the leader. It gets no reply: the sender repeats it until it sees it applied.
     Propose(ByteBuf),
     Report(Report),
+    /// Sent first on each link, so that a node can tell whether it has forgotten part of its log.
+    Committed(Option<LogId>),
+    /// From a leader, to a member that no longer has entries which it acknowledged.
+    RolledBack,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,24 +66,44 @@ pub(super) enum Reply {
 struct Calls {
     last: u64,
     waiting: BTreeMap<(NodeId, u64), oneshot::Sender<Reply>>,
+    /// Members whose commit point is known to agree with this log. No entries go to any other.
+    cleared: BTreeSet<NodeId>,
+    /// The term, and the highest index that each member has acknowledged in it.
+    acknowledged: BTreeMap<NodeId, (u64, u64)>,
 }
 
 /// Sends messages and matches replies to calls.
 #[derive(Clone)]
 pub(super) struct Wire {
     pub transport: Arc<dyn Transport>,
+    pub generation: Generation,
     calls: Arc<Mutex<Calls>>,
 }
 
 impl Wire {
     /// `first_call` must differ from run to run, so that a reply meant for an earlier run matches nothing.
-    pub fn new(transport: Arc<dyn Transport>, first_call: u64) -> Self {
-        Self { transport, calls: Arc::new(Mutex::new(Calls { last: first_call, waiting: BTreeMap::new() })) }
+    pub fn new(transport: Arc<dyn Transport>, generation: Generation, first_call: u64) -> Self {
+        let (waiting, cleared, acknowledged) = Default::default();
+        Self {
+            transport,
+            generation,
+            calls: Arc::new(Mutex::new(Calls { last: first_call, waiting, cleared, acknowledged })),
+        }
     }
 
     pub fn send(&self, to: NodeId, message: &Message) -> bool {
         let large = matches!(message, Message::Call(_, Call::Snapshot(..)));
-        self.transport.send(to, if large { Channel::Snapshot } else { Channel::Consensus }, encode(message))
+        self.transport.send(
+            to,
+            if large { Channel::Snapshot } else { Channel::Consensus },
+            encode(&(self.generation, message)),
+        )
+    }
+
+    pub fn set_cleared(&self, node: NodeId, cleared: bool) {
+        let mut calls = self.calls.lock();
+        calls.cleared.retain(|other| *other != node);
+        calls.cleared.extend(cleared.then_some(node));
     }
 
     pub fn handle_reply(&self, from: NodeId, call: u64, reply: Reply) {
@@ -100,7 +125,8 @@ impl Wire {
         calls.last = calls.last.wrapping_add(1);
         let number = calls.last;
         calls.waiting.retain(|_, caller| !caller.is_closed());
-        if self.send(to, &Message::Call(number, call)) {
+        let carries_log = matches!(call, Call::Append(_) | Call::Snapshot(..));
+        if (!carries_log || calls.cleared.contains(&to)) && self.send(to, &Message::Call(number, call)) {
             calls.waiting.insert((to, number), caller);
         }
         async move { timeout(patience, reply).await.ok().and_then(Result::ok).ok_or_else(no_reply) }
@@ -129,8 +155,24 @@ impl Peer {
         &self,
         request: AppendEntriesRequest<Types>,
     ) -> impl Future<Output = Result<AppendResult<Types>, RPCError<Types>>> + use<> {
-        self.wire.call(self.node, Call::Append(request)).map(|reply| match reply? {
-            Reply::Append(result) => Ok(result.map_err(Into::into)),
+        let (wire, node, term) = (self.wire.clone(), self.node, request.vote.leader_id.term);
+        let acknowledged = wire.calls.lock().acknowledged.get(&node).copied();
+        self.wire.call(node, Call::Append(request)).map(move |reply| match reply? {
+            // openraft must never see a log go backwards. The member comes back under a new id instead.
+            Reply::Append(Err(StreamAppendError::Conflict(at)))
+                if acknowledged.is_some_and(|(of, index)| of == term && at.index <= index) =>
+            {
+                wire.send(node, &Message::RolledBack);
+                Err(no_reply().into())
+            }
+            Reply::Append(result) => {
+                if let Ok(Some(matched)) = &result {
+                    let mut calls = wire.calls.lock();
+                    let highest = calls.acknowledged.entry(node).or_default();
+                    *highest = (term, matched.index).max(*highest);
+                }
+                Ok(result.map_err(Into::into))
+            }
             _ => Err(no_reply().into()),
         })
     }

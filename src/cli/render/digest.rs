@@ -35,9 +35,7 @@ impl Render for Digest {
             "You are {name} ({}). {others}.",
             marks([(true, &format!("rank {rank}")), (*host, "host")])
         ));
-        if !self.quorum {
-            page.alert("No quorum: claims and locks are shown as last confirmed.");
-        }
+        page.unconfirmed(!self.quorum);
         let nothing = self.mail.is_empty()
             && self.offers.is_empty()
             && self.changes.is_empty()
@@ -59,6 +57,7 @@ impl Render for Digest {
             },
         );
         section(page, "Mail", self.mail.iter().filter(|mail| !mail.blocking), mail);
+        ownership::stale(page, &self.stale);
         section(page, "Undecided threads (`bus reply ID …`, `bus resolve ID …`)", &self.threads, |page, thread| {
             let other = thread.parties.iter().find(|party| *party != name).unwrap_or(name);
             let turn = if thread.last == *name { "their turn" } else { "your turn" };

@@ -73,7 +73,12 @@ impl Render for Revoked {
 
 impl Render for Changed<PeerChanged> {
     fn render(&self, page: &mut Page) {
-        let Self(verb, PeerChanged { name, node }) = self;
+        let Self(verb, PeerChanged { name, node, generation }) = self;
+        if let Some(generation) = generation {
+            page.alert(format_args!(
+                "Started generation {generation} from this node's ledger. Grants that it had not heard of are lost."
+            ));
+        }
         match node {
             Some(node) => page.line(format_args!("{verb} node {} ({name}).", node.short())),
             None => page.line(format_args!("{verb} {name}, releasing its locks and abandoning its claims.")),

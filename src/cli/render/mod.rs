@@ -119,6 +119,17 @@ impl Page {
         }
     }
 
+    pub fn provisional(&mut self) {
+        self.alert("Provisional: there is no quorum, so this is not confirmed. You may go on working.");
+        self.line("If an agent out of reach has taken the same, one of you must give way when the mesh reconnects, and both are told.");
+    }
+
+    fn unconfirmed(&mut self, unconfirmed: bool) {
+        if unconfirmed {
+            self.alert("No quorum: this is unconfirmed, and agents out of reach may have changed it.");
+        }
+    }
+
     pub fn problem(&mut self, level: &str, Error { message, hint, .. }: &Error) {
         self.styled(
             if level == "error" { AnsiColor::Red.on_default().bold() } else { ALERT },

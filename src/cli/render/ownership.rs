@@ -29,12 +29,25 @@ pub fn lock_marks(lock: &LockView) -> String {
     marks([(lock.shared, "shared"), (lock.provisional, "provisional"), (lock.handoff.is_some(), &offer)])
 }
 
+pub fn stale(page: &mut Page, changes: &[Change]) {
+    for Change { id, author, files, commit, branch, .. } in changes {
+        let (commit, branch) =
+            (commit.as_deref().unwrap_or_default(), branch.as_ref().map(|branch| format!(" on branch {branch}")));
+        page.alert(format_args!(
+                "Stale copy: {author} changed {} in commit {commit}{}, which this checkout lacks. Merge it before you edit (`bus log {id}`).",
+                few(files.iter()),
+                branch.unwrap_or_default()
+            ));
+    }
+}
+
 impl Render for Claims {
     fn render(&self, page: &mut Page) {
         if self.claims.is_empty() {
             page.line("No claims.");
         }
         claims(page, &self.claims);
+        page.unconfirmed(self.unconfirmed);
     }
 }
 
@@ -77,6 +90,7 @@ impl Render for Locks {
         }
         let row = |waiter: &WaiterView| [waiter.lock.to_string(), waiter.owner.clone(), waiter.position.to_string()];
         page.table(["WAITING FOR", "AGENT", "PLACE"], self.waiting.iter().map(row));
+        page.unconfirmed(self.unconfirmed);
     }
 }
 
@@ -91,15 +105,7 @@ impl Render for Locked {
             ]);
             page.line(format_args!("Locked {} ({terms}).", few(self.locks.iter().map(|lock| &lock.lock))));
         }
-        for Change { id, author, files, commit, branch, .. } in &self.stale {
-            let (commit, branch) =
-                (commit.as_deref().unwrap_or_default(), branch.as_ref().map(|branch| format!(" on branch {branch}")));
-            page.alert(format_args!(
-                "Stale copy: {author} changed {} in commit {commit}{}, which this checkout lacks. Merge it before you edit (`bus log {id}`).",
-                few(files.iter()),
-                branch.unwrap_or_default()
-            ));
-        }
+        stale(page, &self.stale);
     }
 
     fn is_provisional(&self) -> bool {
@@ -158,6 +164,10 @@ fn capsule(page: &mut Page, capsule: &Capsule) {
         ("changes", capsule.changes.join(", ")),
         ("git", git.unwrap_or_default()),
         ("carries", work.unwrap_or_default()),
+        (
+            "left behind",
+            capsule.wip_patch.iter().flat_map(|carried| carried.left_behind.clone()).collect::<Vec<_>>().join(", "),
+        ),
         ("next", capsule.next_action.clone()),
     ];
     fields.iter().filter(|(_, value)| !value.is_empty()).for_each(|(label, value)| page.said(label, value));
@@ -202,6 +212,12 @@ impl Render for Moved {
             if self.away {
                 page.alert(format_args!("{to} is away; `bus reject {id}` withdraws the offer."));
             }
+            if let Some(carried) = contents.wip_patch.as_ref().filter(|carried| !carried.left_behind.is_empty()) {
+                page.alert(format_args!(
+                    "Not carried, being repositories of their own: {}.",
+                    few(carried.left_behind.iter())
+                ));
+            }
             if self.copied == Some(false) {
                 page.alert(
                     "No other node has the carried work yet. Keep this one running until the offer is accepted.",
@@ -224,6 +240,7 @@ impl Render for Moved {
         }
         capsule(page, contents);
         self.delivery.iter().for_each(|delivery| delivery.render(page));
+        stale(page, &self.stale);
         if let Some(commit) = &self.lacks {
             page.alert(format_args!(
                 "This checkout lacks {from}'s commit {}; fetch and merge it before you edit.",

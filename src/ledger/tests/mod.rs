@@ -1,5 +1,6 @@
 //! The ledger's rules, on a clock that the tests move.
 
+mod merges;
 mod model;
 mod rules;
 
@@ -72,6 +73,7 @@ impl Bench {
             .run(Op::Admit {
                 admission: Admission::issue(BusId([0; 16]), &key, key.public()),
                 profile: Profile::default(),
+                replaces: None,
             })
             .unwrap();
         for name in agents {
@@ -83,7 +85,7 @@ impl Bench {
     fn run_as(&mut self, id: Uid, op: Op) -> Result<Outcome> {
         self.index += 1;
         let command = Command { id, node: self.node, clock: 0, time: 0, op };
-        let applied = self.ledger.apply(Position { token: self.index, at: self.now }, command);
+        let applied = self.ledger.apply(Position { index: self.index, at: self.now }, command);
         self.events = applied.records.into_iter().map(|record| record.event).collect();
         applied.outcome
     }

@@ -22,6 +22,13 @@ fn a_lease_runs_from_the_last_activity() {
 }
 
 #[test]
+fn a_name_that_has_become_a_directory_is_checked_again() {
+    let mut bench = Bench::new(&["a", "b"]);
+    bench.lock("a", "feat").and(bench.lock("b", "**/*.rs")).unwrap();
+    assert!(bench.lock("a", "feat/").unwrap_err().message.contains("by b"));
+}
+
+#[test]
 fn a_repeated_command_gets_its_first_outcome_and_does_nothing() {
     let mut bench = Bench::new(&["a"]);
     let lock = Op::Act { agent: "a".into(), act: Act::Lock(request("f")) };
@@ -141,7 +148,7 @@ fn nodes_rank_by_promotion_then_battery_then_admission_up_to_the_limit() {
     let mut bench = Bench::new(&["a"]);
     let admit = |bench: &mut Bench, seed: u8, battery: bool| {
         let admission = Admission::issue(BusId([0; 16]), &NodeKey([1; 32]), NodeKey([seed; 32]).public());
-        bench.run(Op::Admit { admission, profile: Profile { battery, ..Profile::default() } })
+        bench.run(Op::Admit { admission, replaces: None, profile: Profile { battery, ..Profile::default() } })
     };
     let order = |bench: &Bench| bench.ledger.ranked_members().iter().map(|member| member.number).collect::<Vec<_>>();
     admit(&mut bench, 2, true).and(admit(&mut bench, 3, false)).unwrap();

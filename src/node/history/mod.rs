@@ -10,6 +10,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use futures::future::BoxFuture;
 use meshbus_crdt::{CausalClock, Record};
 use meshbus_net::codec::decode;
 use meshbus_net::{NodeId, Transport};
@@ -113,6 +114,11 @@ impl History {
     /// Resolves once everything given so far, ledger events included, is on disk and indexed.
     pub fn settled(&self) -> impl Future<Output = Result<()>> + use<> {
         self.inspect(|worker| worker.settle())
+    }
+
+    /// Runs something that blocks on the worker's thread, in its turn.
+    pub fn after_writes(&self, work: impl FnOnce() -> Result<()> + Send + 'static) -> BoxFuture<'static, Result<()>> {
+        Box::pin(self.inspect(|_| work()))
     }
 
     /// Like [`settled`](Self::settled), for a reader of mail; it seldom has to wait.

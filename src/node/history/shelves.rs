@@ -8,9 +8,8 @@ use meshbus_crdt::{Document, Head, Record, Shelf};
 use meshbus_net::random;
 use tokio::time::Instant;
 
-use crate::Result;
-use crate::error::Context;
 use crate::store::{Database, documents};
+use crate::{Error, Result};
 
 const LIVE: &str = "live";
 /// An old volume leaves memory this long after a peer last needed it.
@@ -28,7 +27,7 @@ pub fn name_for(record: &Record, now: u64) -> String {
 }
 
 fn volume(now: u64) -> String {
-    jiff::Timestamp::from_millisecond(now as i64).unwrap_or_default().strftime("%Y-%m").to_string()
+    chrono::DateTime::from_timestamp_millis(now as i64).unwrap_or_default().format("%Y-%m").to_string()
 }
 
 struct Open {
@@ -60,8 +59,8 @@ impl Shelves {
         if !self.open.contains_key(name) {
             let documents::Stored { saved, changes } = self.database.read_long(|db| documents::load(db, name))?;
             let (saved_bytes, loose_bytes) = (saved.as_ref().map_or(0, Vec::len), changes.iter().map(Vec::len).sum());
-            let document = Document::load(random(), saved.as_deref(), changes)
-                .context(format_args!("load the document {name}"))?;
+            let document =
+                self.database.watch(Document::load(random(), saved.as_deref(), changes).map_err(Error::damaged))?;
             self.closed.remove(name);
             self.open.insert(name.into(), Open { document, used: Instant::now(), saved_bytes, loose_bytes });
         }

@@ -68,7 +68,14 @@ pub struct Worker {
 
 /// Whether the node has something to do when this is indexed.
 fn calls_for_action(event: &Event) -> bool {
-    matches!(event, Event::ThreadCreated { .. } | Event::ThreadReplied { .. } | Event::ClaimClosed { .. })
+    matches!(
+        event,
+        Event::ThreadCreated { .. }
+            | Event::ThreadReplied { .. }
+            | Event::ClaimClosed { .. }
+            | Event::Contested { .. }
+            | Event::Intent { .. }
+    )
 }
 
 impl Worker {

@@ -3,6 +3,7 @@
 use super::{Context, Node, unexpected};
 use crate::api::{self, ClaimDetails, ClaimStatus, ClaimView, Claimed, Claims, Event, ListClaims, Unclaim};
 use crate::ledger::{Act, Claim, Ledger, Outcome, Scopes, scope_targets};
+use crate::node::commit::Submitted;
 use crate::store::query;
 use crate::{Error, Result, text};
 
@@ -13,7 +14,7 @@ impl Node {
             return Ok(Vec::new());
         }
         self.database.read(|db| {
-            let view = |Claim { name, owner, status, opening, token }| {
+            let view = |Claim { name, owner, status, opening, token, .. }| {
                 Ok(ClaimView {
                     name,
                     owner,
@@ -69,7 +70,8 @@ impl Node {
             note: details.note.clone(),
             scope: details.scope.clone(),
         };
-        let created = match self.act(cx.id, &agent, act).await? {
+        let Submitted { outcome, provisional } = self.act(cx.id, &agent, act).await?;
+        let created = match outcome {
             Outcome::Claimed { created } => created,
             other => return Err(unexpected(other)),
         };
@@ -77,7 +79,7 @@ impl Node {
             let Claim { name: claim, opening, .. } = self.replica.view().find_claim(&name)?.clone();
             self.write_once(cx, || Ok(Event::ClaimDescribed { claim, opening, details })).await?;
         }
-        let claim = self.claim_view(&name)?;
+        let claim = ClaimView { provisional, ..self.claim_view(&name)? };
         Ok(Claimed { overlaps: self.overlaps(&claim)?, claim, created })
     }
 
@@ -121,6 +123,6 @@ impl Node {
     pub(super) fn list_claims(&self, ListClaims { all }: ListClaims) -> Result<Claims> {
         let choose =
             |ledger: &Ledger| ledger.open_claims().chain(ledger.closed_claims().take_while(|_| all)).cloned().collect();
-        Ok(Claims { claims: self.claim_views(choose)? })
+        Ok(Claims { claims: self.claim_views(choose)?, unconfirmed: self.replica.is_cut_off() })
     }
 }

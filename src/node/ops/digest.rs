@@ -10,8 +10,8 @@ use crate::store::query;
 use crate::text::{prefix, shorten, span};
 use crate::{Error, ErrorKind, Result};
 
-/// Of the 8,000 characters allowed, the rest is for the heading, the titles and the last line.
-const BUDGET: usize = 6500;
+/// Of the 8,000 characters allowed, the rest is for the heading, the titles, stale copies and the last line.
+const BUDGET: usize = 5600;
 /// Kept from the news for the claims and locks, which come after it.
 const KEPT_FOR_STATE: usize = 1200;
 /// No single item takes more than this, so there is always room for the most urgent one.
@@ -95,6 +95,7 @@ impl Node {
         };
         let quorum = self.consensus.standing().borrow().leader.is_some();
         let (mail, offered, threads, changes, board, chat, claims, locks, remaining, shown) = Default::default();
+        let (granted, stale) = Default::default();
         let mut digest = Digest {
             agent: view,
             quorum,
@@ -107,26 +108,56 @@ impl Node {
             chat,
             claims,
             locks,
+            granted,
+            stale,
             remaining,
             shown,
         };
 
+        // Islands that have met but still have no quorum: the real digest comes with the merge.
+        for event in self.replica.contests_of(name) {
+            let mut mail = notice::mail(
+                name,
+                Record::new(
+                    Uid::default(),
+                    0,
+                    self.wall(),
+                    Event::Notice { to: name.into(), blocking: true, event: event.into() },
+                ),
+                true,
+            );
+            clip(&mut mail.body, "locks");
+            digest.mail.extend(budget.take([Mail { about: None, ..mail }]));
+        }
+        let standing_mail = digest.mail.len();
         let threads: Vec<ThreadSummary> = self.open_threads(Some(name))?.iter().map(ThreadSummary::from).collect();
         self.database.read(|db| {
             let (blocking, plain): (Vec<_>, Vec<_>) =
                 reader.inbox(db, ITEMS)?.into_iter().partition(|(_, blocking)| *blocking);
             let mut show_mail = |inbox: Vec<(query::Entry, bool)>, budget: &mut Budget| {
                 let worded = inbox.into_iter().map(|((seq, record), blocking)| {
+                    let granted = if let Event::LockAcquired { lock, .. } = record.event.unwrapped() {
+                        Some(lock.clone())
+                    } else {
+                        None
+                    };
                     let mut mail = notice::mail(name, record, blocking);
                     clip(
                         &mut mail.body,
-                        &mail.about.as_ref().map_or("chat".into(), |thread| format!("thread {thread}")),
+                        &mail
+                            .about
+                            .as_ref()
+                            .map_or(if mail.from == "bus" { "events" } else { "chat" }.into(), |thread| {
+                                format!("thread {thread}")
+                            }),
                     );
-                    (seq, mail)
+                    (seq, mail, granted)
                 });
-                let (seqs, mail): (Vec<u64>, Vec<Mail>) = budget.take(worded).into_iter().unzip();
-                digest.shown.mail.extend(seqs);
-                digest.mail.extend(mail);
+                for (seq, mail, granted) in budget.take(worded) {
+                    digest.shown.mail.push(seq);
+                    digest.mail.push(mail);
+                    digest.granted.extend(granted);
+                }
             };
             show_mail(blocking, &mut budget);
             // Standing items must never crowd out mail for good, so they get half at most.
@@ -135,7 +166,7 @@ impl Node {
             digest.threads = standing.take(threads.iter().cloned());
             budget.0 = standing.0 + set_aside;
             show_mail(plain, &mut budget);
-            digest.remaining.mail = reader.inbox_count(db)?.saturating_sub(digest.mail.len() as u64);
+            digest.remaining.mail = reader.inbox_count(db)?.saturating_sub((digest.mail.len() - standing_mail) as u64);
             let kept = KEPT_FOR_STATE.min(budget.0.saturating_sub(BODY_COST + 400));
             budget.0 -= kept;
             add_news(db, reader, &mut digest, &mut budget, skip)?;
@@ -172,6 +203,7 @@ impl Node {
         let receipts = read.iter().filter_map(|record| self.receipt(record, Receipt::Read)).collect();
         let mark = move |db: &rusqlite::Connection| {
             mail::remove(db, &agent, &shown.mail)?;
+            mail::mark_told(db, &agent, &shown.changes)?;
             shown.feed.map_or(Ok(()), |seq| mail::advance_cursor(db, &agent, seq))
         };
         self.history.write_and(receipts, mark).await

@@ -3,6 +3,7 @@
 use super::{Context, Node, unexpected};
 use crate::api::*;
 use crate::ledger::{Act, Outcome};
+use crate::node::commit::Submitted;
 use crate::serial::Serial;
 use crate::store::index::Kind;
 use crate::store::query;
@@ -16,7 +17,7 @@ const CAPSULE_BYTES: usize = 64 << 10;
 fn fold(records: Vec<Record>) -> Option<Handoff> {
     let mut handoff = None;
     for record in records {
-        match (record.event, &mut handoff) {
+        match (record.event.unwrapped().clone(), &mut handoff) {
             (Event::HandoffOffered { id, claim, from, to, capsule }, _) => {
                 handoff = Some(Handoff { id, claim, from, to, status: HandoffStatus::Offered, capsule: *capsule });
             }
@@ -64,13 +65,14 @@ impl Node {
     }
 
     async fn move_work(&self, cx: &Context, agent: &str, act: Act) -> Result<Moved> {
-        let handoff = match self.act(cx.id, agent, act).await? {
+        let Submitted { outcome, provisional } = self.act(cx.id, agent, act).await?;
+        let handoff = match outcome {
             Outcome::Handoff(handoff) => *handoff,
             other => return Err(unexpected(other)),
         };
         let other = if handoff.from == agent { handoff.to.as_ref() } else { Some(&handoff.from) };
         let away = other.is_some_and(|other| self.is_away(other));
-        Ok(Moved { handoff, provisional: false, copied: None, away, delivery: None, lacks: None })
+        Ok(Moved { handoff, provisional, copied: None, away, delivery: None, lacks: None, stale: Vec::new() })
     }
 
     pub(super) async fn offer(&self, cx: &Context, Offer { to, claim, capsule }: Offer) -> Result<Moved> {

@@ -7,14 +7,16 @@ use meshbus_net::random;
 
 use super::{Context, Interrupted, Node, unexpected};
 use crate::api::{
-    self, Change, Event, ListLocks, LockView, Locked, Locks, Release, Released, Target, Uid, Unlock, WaiterView,
+    self, Change, Event, FindChanges, ListLocks, LockView, Locked, Locks, Log, Release, Released, Target, Uid, Unlock,
+    WaiterView,
 };
 use crate::ledger::{Act, Agent, DEFAULT_TTL, Ledger, Lock, LockRequest, Outcome, TTL_RANGE, check_path_count};
+use crate::node::commit::Submitted;
 use crate::store::{mail, query};
 use crate::{Error, ErrorKind, Result, text};
 
-/// Changes that one grant reports at most; each costs the client a run of git.
-const STALE_CHANGES: usize = 10;
+/// The latest changes that are checked for one grant.
+const CHANGES_CHECKED: usize = 500;
 
 pub(super) fn released(outcome: Outcome) -> Result<Released> {
     let Outcome::Released { locks, withdrawn } = outcome else { return Err(unexpected(outcome)) };
@@ -45,7 +47,7 @@ impl Node {
     }
 
     pub(super) async fn lock(&self, cx: &Context, request: api::Lock) -> Result<Locked> {
-        let api::Lock { targets, shared, note, ttl, claim, wait } = request;
+        let api::Lock { targets, shared, note, ttl, claim, wait, checkout } = request;
         let agent = self.identify(&cx.caller)?;
         check_path_count(targets.len())?;
         text::within("note", &note, text::NOTE_BYTES)?;
@@ -65,14 +67,16 @@ impl Node {
             claim,
             scopes: self.scopes(&agent.name)?,
         };
-        match self.act(cx.id, &agent.name, Act::Lock(request)).await? {
+        let Submitted { outcome, provisional } = self.act(cx.id, &agent.name, Act::Lock(request)).await?;
+        let provisional = provisional && outcome == Outcome::Granted;
+        match outcome {
             Outcome::Granted => {}
             Outcome::Queued(place) => self.wait_in_queue(cx, &agent, place, wait.unwrap_or_default()).await?,
             other => return Err(unexpected(other)),
         }
         let locks: Option<Vec<LockView>> = {
             let ledger = self.replica.view();
-            let held = |target| ledger.held(&agent.name, target).filter(|(_, lock)| shared || !lock.shared);
+            let held = |target| ledger.held(&agent.name, target).filter(|_| ledger.holds(&agent.name, target, shared));
             targets.iter().map(|target| Some(self.lock_view(&ledger, held(target)?.1))).collect()
         };
         let lost = || {
@@ -82,17 +86,25 @@ impl Node {
             )
         };
         let locks = locks.ok_or_else(lost)?;
-        let provisional = locks.iter().any(|lock| lock.provisional);
-        Ok(Locked { locks, provisional, stale: self.untold_changes(&agent.name, &targets).await? })
+        let provisional = provisional || locks.iter().any(|lock| lock.provisional);
+        let unchecked_changes = !self.untold_changes((&agent.name, &checkout), &targets)?.is_empty();
+        Ok(Locked { locks, provisional, stale: Vec::new(), unchecked_changes })
     }
 
     /// Returns when the place is gone, by a grant or otherwise.
     async fn wait_in_queue(&self, cx: &Context, agent: &Agent, place: Uid, patience: Duration) -> Result<()> {
         let gone = || Ok(self.replica.view().queue().iter().all(|waiter| waiter.id != place).then_some(()));
-        let Err(why) = self.wait_for(cx, (Some(&agent.name), patience), self.replica.changes(), gone).await? else {
+        self.queued_clients.lock().push(place);
+        let waited = self.wait_for(cx, (Some(&agent.name), patience), self.replica.changes(), gone).await;
+        let others_wait = {
+            let mut clients = self.queued_clients.lock();
+            clients.iter().position(|other| *other == place).map(|own| clients.swap_remove(own));
+            clients.contains(&place)
+        };
+        let Err(why) = waited? else {
             return self.forget_grant_notices(agent).await;
         };
-        if why == Interrupted::HungUp {
+        if why == Interrupted::HungUp && !others_wait {
             self.act(Uid(random()), &agent.name, Act::Withdraw(place)).await?;
         }
         let ledger = self.replica.view();
@@ -129,7 +141,7 @@ impl Node {
         let (name, joined) = (agent.name.clone(), agent.joined);
         let forget = move |db: &rusqlite::Connection| {
             let inbox = mail::Reader { agent: &name, joined }.inbox(db, usize::MAX >> 1)?;
-            let grants = inbox.into_iter().filter_map(|((seq, record), _)| match record.event {
+            let grants = inbox.into_iter().filter_map(|((seq, record), _)| match *record.event.unwrapped() {
                 Event::LockAcquired { token, .. } => Some((token, seq)),
                 _ => None,
             });
@@ -142,12 +154,18 @@ impl Node {
         self.history.transact(forget).await
     }
 
-    /// Others' changes to these paths, each reported to an agent once. The client drops those that its checkout has.
-    async fn untold_changes(&self, agent: &str, targets: &[Target]) -> Result<Vec<Change>> {
+    pub(super) fn find_changes(&self, cx: &Context, FindChanges { locks, checkout }: FindChanges) -> Result<Log> {
+        let agent = self.identify(&cx.caller)?.name;
+        let targets: Vec<Target> = locks.into_iter().filter_map(|lock| Target::referred_to(lock).ok()).collect();
+        Ok(Log { changes: self.untold_changes((&agent, &checkout), &targets)?, earlier: None })
+    }
+
+    /// Newest first, each with only the files that are among the targets.
+    fn untold_changes(&self, reader: (&str, &str), targets: &[Target]) -> Result<Vec<Change>> {
         let mut found = BTreeMap::new();
         self.database.read(|db| {
             for target in targets {
-                let near = query::untold_changes(db, agent, target, STALE_CHANGES * 10)?;
+                let near = query::untold_changes(db, reader, target, CHANGES_CHECKED)?;
                 for (seq, mut change) in near.into_iter().filter_map(|(seq, record)| Some((seq, Change::of(record)?))) {
                     change.files.retain(|file| {
                         Target::literal_path(file).is_ok_and(|file| targets.iter().any(|target| target.overlaps(&file)))
@@ -157,11 +175,7 @@ impl Node {
             }
             Ok(())
         })?;
-        if !found.is_empty() {
-            let (agent, seqs): (String, Vec<u64>) = (agent.into(), found.keys().copied().collect());
-            self.history.transact(move |db| mail::mark_told(db, &agent, &seqs)).await?;
-        }
-        Ok(found.into_values().rev().take(STALE_CHANGES).collect())
+        Ok(found.into_values().rev().take(CHANGES_CHECKED).collect())
     }
 
     pub(super) async fn unlock(&self, cx: &Context, Unlock { targets, all, force }: Unlock) -> Result<Released> {
@@ -173,11 +187,12 @@ impl Node {
                 "give paths, or --all for everything that you hold",
             ));
         }
-        released(self.act(cx.id, &self.identify(&cx.caller)?.name, Act::Unlock { targets, force }).await?)
+        released(self.act(cx.id, &self.identify(&cx.caller)?.name, Act::Unlock { targets, force }).await?.outcome)
     }
 
     pub(super) fn list_locks(&self, ListLocks { under, limit }: ListLocks) -> Locks {
-        let (ledger, limit) = (self.replica.view(), limit.unwrap_or(usize::MAX));
+        let (unconfirmed, limit) = (self.replica.is_cut_off(), limit.unwrap_or(usize::MAX));
+        let ledger = self.replica.view();
         let (locks, total): (Vec<&Lock>, usize) = if under.is_empty() {
             (ledger.locks().iter().take(limit).collect(), ledger.locks().len())
         } else {
@@ -198,6 +213,7 @@ impl Node {
             }
         }
         Locks {
+            unconfirmed,
             more_locks: total - locks.len(),
             locks: locks.into_iter().map(|lock| self.lock_view(&ledger, lock)).collect(),
             waiting,

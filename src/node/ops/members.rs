@@ -28,7 +28,7 @@ impl Node {
         self.replica.view().find_agent(&name).map_or(Ok(()), |known| caller::check_may_act_as(known, &cx.caller))?;
         let cli = text::label("CLI's name", join.cli.as_deref().filter(|cli| !cli.is_empty()).unwrap_or("?"))?;
         let feed_end = self.database.read(query::last_seq)?;
-        let (name, arrival) = match self.commit(cx.id, Op::Join { name, cli, person: join.person }).await? {
+        let (name, arrival) = match self.submit(cx.id, Op::Join { name, cli, person: join.person }).await?.outcome {
             Outcome::Joined { name, arrival } => (name, arrival),
             other => return Err(unexpected(other)),
         };
@@ -49,7 +49,7 @@ impl Node {
         };
         self.history.transact(settle_in).await?;
         let ledger = self.replica.view();
-        let agent = self.agent_view(&ledger, ledger.find_agent(&name)?);
+        let agent = self.agent_view(&ledger, ledger.resident(self.id, &name)?);
         Ok(Joined { agent, bus: self.identity.bus, resumed: arrival != Arrival::New, founded: false, set_aside: None })
     }
 
@@ -67,27 +67,40 @@ impl Node {
     }
 
     pub(super) async fn leave(&self, cx: &Context) -> Result<Released> {
-        super::locks::released(self.act(cx.id, &self.identify(&cx.caller)?.name, Act::Leave).await?)
+        super::locks::released(self.act(cx.id, &self.identify(&cx.caller)?.name, Act::Leave).await?.outcome)
     }
 
-    pub(super) async fn remove_peer(&self, cx: &Context, RemovePeer { name, .. }: RemovePeer) -> Result<PeerChanged> {
+    pub(super) async fn remove_peer(
+        &self,
+        cx: &Context,
+        RemovePeer { name, force }: RemovePeer,
+    ) -> Result<PeerChanged> {
         let actor = self.identify(&cx.caller)?;
         let (act, removed) = {
             let ledger = self.replica.view();
             match (ledger.find_agent(&name), ledger.find_member(&name)) {
-                (Ok(agent), _) => {
-                    (Act::RemoveAgent(agent.name.clone()), PeerChanged { name: agent.name.clone(), node: None })
-                }
+                (Ok(agent), _) => (
+                    Act::RemoveAgent(agent.name.clone()),
+                    PeerChanged { name: agent.name.clone(), node: None, generation: None },
+                ),
                 (_, Ok(member)) => (
                     Act::RemoveNode(member.id),
-                    PeerChanged { name: member.profile.name.clone(), node: Some(member.id) },
+                    PeerChanged { name: member.profile.name.clone(), node: Some(member.id), generation: None },
                 ),
                 // The first attempt may be why it is gone; the ledger has that outcome.
-                (_, Err(_)) if cx.again => (Act::RemoveAgent(name.clone()), PeerChanged { name, node: None }),
+                (_, Err(_)) if cx.again => {
+                    (Act::RemoveAgent(name.clone()), PeerChanged { name, node: None, generation: None })
+                }
                 (_, Err(error)) => return Err(error),
             }
         };
-        self.act(cx.id, &actor.name, act).await.map(|_| removed)
+        match (self.act(cx.id, &actor.name, act).await, removed.node) {
+            (Err(error), Some(node)) if force && error.kind == crate::ErrorKind::NoQuorum => self
+                .force_recovery(&actor, node)
+                .await
+                .map(|generation| PeerChanged { generation: Some(generation), ..removed }),
+            (outcome, _) => outcome.map(|_| removed),
+        }
     }
 
     pub(super) async fn promote(&self, cx: &Context, Promote { node }: Promote) -> Result<PeerChanged> {
@@ -95,7 +108,7 @@ impl Node {
         let not_a_node = |error: Error| Error { message: format!("no single node is called {node:?}"), ..error };
         let member = self.replica.view().find_member(&node).map_err(not_a_node)?.clone();
         self.act(cx.id, &actor.name, Act::Promote(member.id)).await?;
-        Ok(PeerChanged { name: member.profile.name, node: Some(member.id) })
+        Ok(PeerChanged { name: member.profile.name, node: Some(member.id), generation: None })
     }
 
     pub(super) fn agent_view(&self, ledger: &Ledger, agent: &Agent) -> AgentView {

@@ -85,6 +85,7 @@ impl Node {
             Request::Unclaim(op) => self.unclaim(cx, op).await.map(Response::Unclaim),
             Request::ListClaims(op) => self.list_claims(op).map(Response::ListClaims),
             Request::Lock(op) => self.lock(cx, op).await.map(Response::Lock),
+            Request::FindChanges(op) => self.find_changes(cx, op).map(Response::FindChanges),
             Request::Unlock(op) => self.unlock(cx, op).await.map(Response::Unlock),
             Request::ListLocks(op) => Ok(Response::ListLocks(self.list_locks(op))),
             Request::Say(op) => self.say(cx, op).await.map(Response::Say),

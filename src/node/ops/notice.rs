@@ -1,6 +1,6 @@
 //! Words an event as mail for one agent.
 
-use crate::api::{Event, Mail, Record};
+use crate::api::{Contest, Event, Mail, Record};
 use crate::text::{count, quote, shorten};
 
 /// Of what an agent wrote, this much is quoted inside a notice.
@@ -24,6 +24,25 @@ pub fn mail(reader: &str, record: Record, blocking: bool) -> Mail {
 
 fn notice(reader: &str, event: Event) -> String {
     match event {
+        Event::Notice { event, .. } => format!("{} (provisional)", notice(reader, *event)),
+        Event::Contested { agents, contests, thread } => {
+            let next = thread
+                .map(|id| format!("\nAgree how to combine your work: `bus reply {id} …`, then `bus resolve {id} …`"));
+            Contest::describe(&agents, &contests) + &next.unwrap_or_default()
+        }
+        Event::Merged { confirmed, lost, void, .. } => {
+            let parts = [
+                ("confirmed", confirmed.join(", ")),
+                ("not yours after all", lost.join(", ")),
+                ("had no effect", void.join("; ")),
+            ];
+            let lines =
+                parts.iter().filter(|(_, items)| !items.is_empty()).map(|(label, items)| format!("\n{label}: {items}"));
+            format!("what you did without a quorum has been merged{}", lines.collect::<String>())
+        }
+        Event::PeerRenamed { peer, was } => {
+            format!("another agent took the name {was} while you were apart, so others now know you as {peer}")
+        }
         Event::ThreadEscalated { thread, topic, .. } => {
             format!("{topic:?} is out of rounds or time, and you are the senior party: `bus decide {thread} …`")
         }

@@ -133,7 +133,7 @@ impl Node {
             claims.iter().try_for_each(|claim| {
                 text::label("claim's name", &claim.name).and(text::agent_name(&claim.owner)).map(drop)
             })?;
-            match self.act(cx.id, &agent, Act::Import(claims)).await? {
+            match self.act(cx.id, &agent, Act::Import(claims)).await?.outcome {
                 Outcome::Imported { added, taken } => (imported.claims, imported.taken) = (added, taken),
                 other => return Err(unexpected(other)),
             }

@@ -8,8 +8,7 @@ use crate::store::index::Kind;
 use crate::store::{mail, query};
 use crate::{Error, Result, text};
 
-const DEFAULT_ROUNDS: u32 = 6;
-const DEFAULT_DEADLINE: Duration = Duration::from_secs(30 * 60);
+const DEFAULT_DEADLINE: Duration = Duration::from_millis(Thread::DEADLINE);
 const TOPIC_CHARS: usize = 30;
 const CHAT_SHOWN: usize = 30;
 
@@ -72,7 +71,7 @@ impl Node {
         let allowed =
             deadline.filter(|deadline| !deadline.is_zero()).unwrap_or(DEFAULT_DEADLINE).min(super::LONGEST_WAIT);
         let (rounds, deadline) =
-            (rounds.filter(|rounds| *rounds > 0).unwrap_or(DEFAULT_ROUNDS), self.wall() + allowed.as_millis() as u64);
+            (rounds.filter(|rounds| *rounds > 0).unwrap_or(Thread::ROUNDS), self.wall() + allowed.as_millis() as u64);
         Ok(Event::ThreadCreated {
             thread: self.next_id('t')?,
             topic,
@@ -184,7 +183,7 @@ impl Node {
             })
         };
         let mail = self.identify(&cx.caller).map_or(Ok(Vec::new()), unread)?;
-        Ok(ThreadView { thread: self.find_thread(typed)?, shown: Shown { mail, feed: None } })
+        Ok(ThreadView { thread: self.find_thread(typed)?, shown: Shown { mail, ..Shown::default() } })
     }
 
     /// Oldest first.

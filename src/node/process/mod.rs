@@ -5,6 +5,8 @@ mod socket;
 use std::fs::{File, TryLockError};
 use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -13,27 +15,36 @@ use file_rotate::compression::Compression;
 use file_rotate::suffix::AppendCount;
 use file_rotate::{ContentLimit, FileRotate};
 use futures::future::BoxFuture;
-use meshbus_net::{AddressBook, Mesh, MeshConfig};
+use meshbus_net::{Mesh, MeshConfig, Transport};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::{Level, error, info};
+use tokio::task::JoinSet;
+use tracing::{Level, error, info, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::machine::Clock;
-use super::{Host, Node};
+use super::{Host, Node, succession};
 use crate::api::{BusId, ThisNode, wire};
 use crate::error::Context;
-use crate::store::{Database, Identity, Settings, StoreDir, get_state, put_state};
-use crate::{Error, Result};
+use crate::store::{Identity, Settings, StoreDir, Trouble};
+use crate::{Error, ErrorKind, Result};
 
 const DEFAULT_PORT: u16 = 8977;
 /// The log and one older file are kept.
 const LOG_BYTES: usize = 2 << 20;
 /// How long a stopping node tries to hand on its vote, and then to finish its requests.
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
+const RESTART_PATIENCE: Duration = Duration::from_millis(200);
 /// A node that was started on demand waits this long for the one before it to finish stopping.
 const PREDECESSOR: Duration = Duration::from_secs(8);
+
+#[derive(PartialEq)]
+enum Ending {
+    Stop,
+    /// Under a new generation or a new key.
+    Restart,
+}
 
 /// Runs as the background node of `store`. Its one word on stdout is how the start went.
 pub fn run_detached(store: StoreDir) -> Result<()> {
@@ -65,7 +76,13 @@ fn run(store: StoreDir, patience: Duration, ready: impl FnOnce(BusId, ThisNode))
     let outcome = runtime.block_on(serve(store, &lock, ready)).inspect_err(|error| error!(%error, "the node failed"));
     // Closes the port before the lock lets the next node in, which will want the same one.
     runtime.shutdown_timeout(Duration::from_millis(100));
-    outcome
+    if outcome? == Ending::Stop {
+        return Ok(());
+    }
+    info!("starting again");
+    Err(env::current_exe()
+        .map_or_else(|error| error, |program| Command::new(program).args(env::args_os().skip(1)).exec()))
+    .context("start the node again")
 }
 
 fn lock_store(store: &StoreDir, patience: Duration) -> Result<File> {
@@ -117,10 +134,8 @@ fn spawn_worker(name: &'static str, worker: BoxFuture<'static, ()>) {
     thread::Builder::new().name(name.into()).spawn(run).expect("the node can start a thread");
 }
 
-fn mesh_config(store: &StoreDir, identity: &Identity, database: &Database) -> Result<MeshConfig> {
+fn mesh_config(store: &StoreDir, identity: &Identity) -> Result<MeshConfig> {
     let Settings { port, host, bind, mdns } = Settings::read(store)?;
-    let (last_port, book): (Option<u16>, Option<AddressBook>) =
-        database.read(|db| Ok((get_state(db, "port")?, get_state(db, "addresses")?)))?;
     let from_variable = |text: String| {
         let hint = "set it to an address such as 127.0.0.1, or unset it";
         crate::text::trim(&text)
@@ -137,52 +152,72 @@ fn mesh_config(store: &StoreDir, identity: &Identity, database: &Database) -> Re
         // The last port first, since members remember it. A free TCP port may be a busy UDP one, so several are tried.
         ports: port
             .filter(|port| *port != 0)
-            .map_or_else(|| vec![last_port.or(port).unwrap_or(DEFAULT_PORT), 0, 0, 0], |port| vec![port]),
+            .map_or_else(|| vec![identity.last_port.or(port).unwrap_or(DEFAULT_PORT), 0, 0, 0], |port| vec![port]),
         host,
         // A node that listens on loopback only has nothing to announce.
         mdns: !bind.is_loopback()
             && mdns.unwrap_or_else(|| env::var("BUS_MDNS").map_or(true, |value| value.trim() != "0")),
         roster: identity.roster.clone(),
-        book: book.unwrap_or_else(|| identity.book.clone()),
+        book: identity.book.clone(),
     })
 }
 
-async fn serve(store: StoreDir, lock: &File, ready: impl FnOnce(BusId, ThisNode)) -> Result<()> {
-    let listen = |kind| signal(kind).context("listen for signals");
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-    let identity =
-        Identity::read(&store)?.ok_or("it has no identity").context(format_args!("use {}", store.path().display()))?;
-    let database = Arc::new(Database::open(&store.database())?);
+async fn start(store: &StoreDir) -> Result<(Arc<Node>, JoinSet<()>)> {
+    let clock = Clock::system();
+    let (mut identity, database) = succession::open_store(store, &clock, super::machine::id().ok()).await?;
     let no_port = |error: meshbus_net::MeshError| {
         Error::conflict(error.to_string(), "choose another with `bus serve --port N`, or any with --port 0")
     };
-    let (mesh, incoming) = Mesh::start(mesh_config(&store, &identity, &database)?).await.map_err(no_port)?;
-    let port = Some(mesh.port());
-    database.write(|db| {
-        if get_state::<Option<u16>>(db, "port")? == port { Ok(()) } else { put_state(db, "port", &port) }
-    })?;
-    info!(version = wire::version(), bus = %identity.bus, node = %identity.key.public().id(), port, "starting");
-    let host = Host {
+    let (mesh, incoming) = Mesh::start(mesh_config(store, &identity)?).await.map_err(no_port)?;
+    let (id, before) = (identity.key.public().id(), identity.clone());
+    // Its own addresses too, which is where a copy of this store will look for it.
+    identity.book.suggest(id, mesh.addresses());
+    identity.last_port = Some(mesh.port());
+    if identity != before {
+        identity.write(store).unwrap_or_else(|error| warn!(%error, "the port was not remembered"));
+    }
+    info!(version = wire::version(), bus = %identity.bus, node = %id, port = mesh.port(), "starting");
+    let (damage, mut marked) = (database.damage(), identity.clone());
+    let started = Node::start(Host {
         store: store.clone(),
         database,
         identity,
-        clock: Clock::system(),
+        clock,
         transport: Arc::new(mesh),
         incoming,
         spawn_worker,
+    })
+    .await;
+    if started.is_err() && *damage.borrow() {
+        marked.trouble = Some(Trouble::Damaged);
+        marked.write(store)?;
+        return Err(Error::damaged("it cannot be read"));
+    }
+    started
+}
+
+async fn serve(store: StoreDir, lock: &File, ready: impl FnOnce(BusId, ThisNode)) -> Result<Ending> {
+    let listen = |kind| signal(kind).context("listen for signals");
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let (node, _tasks) = match start(&store).await {
+        Err(error) if error.kind == ErrorKind::Damaged => start(&store).await?,
+        started => started?,
     };
-    let (node, _tasks) = Node::start(host).await?;
     let mut server = socket::Server::bind(node.clone(), store)?;
     ready(node.identity.bus, node.describe());
-    let outcome = tokio::select! {
-        why = server.run(lock) => Ok(why),
-        _ = terminate.recv() => Ok("SIGTERM"),
-        _ = interrupt.recv() => Ok("SIGINT"),
-        cause = node.failure() => Err(cause).context("go on"),
+    let why = tokio::select! {
+        why = server.run(lock) => why,
+        _ = terminate.recv() => "SIGTERM",
+        _ = interrupt.recv() => "SIGINT",
+        ended = node.end() => {
+            // Clients whose requests are cut short send them again to the next node.
+            server.close(RESTART_PATIENCE).await;
+            return ended.map(|()| Ending::Restart);
+        }
     };
-    info!(why = outcome.as_ref().ok(), "stopping");
+    info!(why, "stopping");
     node.begin_stopping(STOP_PATIENCE).await;
     server.close(STOP_PATIENCE).await;
     node.finish_stopping().await;
-    outcome.map(drop)
+    Ok(Ending::Stop)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Arrived, ScratchIndex, Version, changes, head_or_nothing, snapshot};
 use crate::error::Context;
-use crate::project::git::{Git, path_list};
+use crate::project::git::{Git, fields, path_list};
 use crate::{Error, Result};
 
 /// A way to apply the work that overwrites nothing of the receiver's.
@@ -27,6 +27,12 @@ pub struct Plan<'a> {
 impl<'a> Arrived<'a> {
     pub fn plan(self, sender_branch: &str) -> Result<Plan<'a>> {
         let git = self.git.clone();
+        if let Some(what) = git.busy_with() {
+            return Err(Error::conflict(
+                format!("git is in the middle of {what} here"),
+                "finish or abort that, then run the command again",
+            ));
+        }
         let (head, unborn) = (head_or_nothing(&git)?, git.commit("HEAD").is_none());
         let new_commits = self.head.clone().filter(|theirs| !git.is_ancestor(theirs, &head));
         let follows = |theirs: &String| {
@@ -48,15 +54,28 @@ impl<'a> Arrived<'a> {
         let (mut files, mut index) = (changes(&git, &head, &target)?, changes(&git, &head, &staged)?);
         let mine = snapshot(&git, |path| files.contains_key(path))?;
         let (my_files, my_index) = (changes(&git, &head, &mine.work)?, changes(&git, &head, &mine.index)?);
-        // What is here already needs no writing, as when two agents share a work tree.
+        let hidden = hidden_edits(&git, &files)?;
+        // What is here already is no clash and needs no writing, as when two agents share a work tree.
+        let differs = |path: &&PathBuf| {
+            let edited = my_files.contains_key(*path) && my_files.get(*path) != files.get(*path);
+            edited || (my_index.contains_key(*path) && my_index.get(*path) != index.get(*path))
+        };
+        let mine_beneath = |path: &PathBuf| {
+            my_files
+                .iter()
+                .chain(&my_index)
+                .any(|(mine, version)| version.is_some() && mine != path && mine.starts_with(path))
+        };
+        let written = files
+            .iter()
+            .filter(|(path, version)| version.is_some() && my_files.get(*path) != Some(version))
+            .map(|(path, _)| path);
+        let blocked = written.filter(|path| mine_beneath(path) || obstructed(&git, &head, path, &files));
+        let clashes: BTreeSet<&PathBuf> =
+            files.keys().chain(index.keys()).filter(differs).chain(&hidden).chain(blocked).collect();
+        let clashes: Vec<String> = clashes.into_iter().map(|path| path.display().to_string()).take(10).collect();
         files.retain(|path, version| my_files.get(path) != Some(version));
         index.retain(|path, _| !my_index.contains_key(path));
-        let is_mine = |path: &PathBuf| my_files.contains_key(path) || my_index.contains_key(path);
-        let in_the_way = |(path, version): &(&PathBuf, &Version)| {
-            is_mine(path) || (version.is_some() && obstructed(&git, &head, path, &files))
-        };
-        let clashes: Vec<String> =
-            files.iter().filter(in_the_way).map(|(path, _)| path.display().to_string()).take(10).collect();
         if !clashes.is_empty() {
             let hint = "commit, stash or move them and run it again, or accept without --apply to get a patch";
             return Err(Error::conflict(
@@ -68,6 +87,20 @@ impl<'a> Arrived<'a> {
         let unmerged_head = new_commits.filter(|_| fast_forward.is_none());
         Ok(Plan { git, head, fast_forward, unmerged_head, target, files, verbatim, index })
     }
+}
+
+/// Those of `files` with edits that `git status` was told to overlook, by skip-worktree or assume-unchanged.
+fn hidden_edits(git: &Git, files: &BTreeMap<PathBuf, Version>) -> Result<Vec<PathBuf>> {
+    let listed = git.pipe(&["ls-files", "-v", "-z"], &[])?;
+    let overlooked = fields(&listed)
+        .filter(|line| line[0] == b'S' || line[0].is_ascii_lowercase())
+        .map(|line| crate::project::git::path(&line[2..]));
+    let is_edited = |path: &PathBuf| {
+        let name = path.to_string_lossy();
+        git.root().join(path).exists()
+            && git.text(&["hash-object", "--", &name]).ok() != git.text(&["rev-parse", &format!(":0:{name}")]).ok()
+    };
+    Ok(overlooked.filter(|path| files.contains_key(path) && is_edited(path)).collect())
 }
 
 /// Whether writing `path` would replace, or pass through, something that git does not track here.

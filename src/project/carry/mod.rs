@@ -23,6 +23,8 @@ const COMMITS_WITHOUT_REMOTE: &str = "HEAD~20";
 struct Snapshot {
     index: String,
     work: String,
+    /// Untracked repositories inside it, which git cannot hold as files.
+    nested: Vec<String>,
 }
 
 /// A file's mode and blob; none if it is absent.
@@ -65,8 +67,9 @@ fn snapshot(git: &Git, wanted: impl Fn(&PathBuf) -> bool) -> Result<Snapshot> {
         .or_else(|_| git.text(&["rev-parse", &format!("{}^{{tree}}", head_or_nothing(git)?)]))?;
     let uncommitted = git.uncommitted()?;
     // A file that was only unstaged may be ignored now. One listed with a slash is a repository of its own.
-    let carried =
-        |entry: &&git::Uncommitted| &entry.code != b"D " && !entry.path.as_os_str().as_encoded_bytes().ends_with(b"/");
+    let is_nested = |entry: &&git::Uncommitted| entry.path.as_os_str().as_encoded_bytes().ends_with(b"/");
+    let carried = |entry: &&git::Uncommitted| &entry.code != b"D " && !is_nested(entry);
+    let nested = uncommitted.iter().filter(is_nested).map(|entry| entry.path.display().to_string()).take(20).collect();
     let paths: Vec<&PathBuf> =
         uncommitted.iter().filter(carried).map(|entry| &entry.path).filter(|path| wanted(path)).collect();
     within_limit(
@@ -74,7 +77,7 @@ fn snapshot(git: &Git, wanted: impl Fn(&PathBuf) -> bool) -> Result<Snapshot> {
     )?;
     let scratch = ScratchIndex::of(git, &index)?;
     scratch.verbatim(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"], &git::path_list(paths))?;
-    Ok(Snapshot { work: scratch.git.text(&["write-tree"])?, index })
+    Ok(Snapshot { work: scratch.git.text(&["write-tree"])?, index, nested })
 }
 
 fn within_limit(bytes: u64) -> Result<()> {
@@ -100,7 +103,7 @@ fn changes(git: &Git, from: &str, to: &str) -> Result<BTreeMap<PathBuf, Version>
 
 /// Packs everything that no remote has. The caller stores the bytes and fills in `blob`.
 pub fn pack(git: &Git) -> Result<(Carried, Vec<u8>)> {
-    let Snapshot { index, work } = snapshot(git, |_| true)?;
+    let Snapshot { index, work, nested } = snapshot(git, |_| true)?;
     let author = ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"];
     let committer = author.into_iter().fold(git.clone(), |git, variable| git.with(variable, "bus"));
     let commit = |tree: &str, parent: Option<&str>, message: &str| {
@@ -109,14 +112,14 @@ pub fn pack(git: &Git) -> Result<(Carried, Vec<u8>)> {
     };
     let index = commit(&index, git.commit("HEAD").as_deref(), "Staged work, carried by bus")?;
     let work = commit(&work, Some(&index), "Unfinished work, carried by bus")?;
-    let remotes = git.text(&["rev-parse", "--remotes"])?;
+    let remotes = git.published()?;
     let known = if remotes.is_empty() { git.commit(COMMITS_WITHOUT_REMOTE).unwrap_or_default() } else { remotes };
     let revisions: String = known.lines().map(|commit| format!("^{commit}\n")).chain([format!("{work}\n")]).collect();
     let pack = git.pipe(&["pack-objects", "--revs", "--stdout", "--quiet"], revisions.as_bytes())?;
     // Object headers and the commits come on top of the files, which were measured already.
     within_limit((pack.len() as u64).saturating_sub(CARRIED_BYTES / 64))?;
     let files = changes(git, &head_or_nothing(git)?, &work)?.len();
-    Ok((Carried { blob: String::new(), bytes: pack.len() as u64, files, work }, pack))
+    Ok((Carried { blob: String::new(), bytes: pack.len() as u64, files, work, left_behind: nested }, pack))
 }
 
 /// Work that has arrived in this clone's object store. Nothing in the work tree has changed.
@@ -135,7 +138,10 @@ impl<'a> Arrived<'a> {
         let work = git.commit(&carried.work).filter(whole);
         let Some((index, work)) = work.and_then(|work| Some((git.commit(&format!("{work}^"))?, work))) else {
             let message = "the carried work builds on commits that this clone lacks";
-            return Err(Error::not_found(message, "run `git fetch`, then the same command again"));
+            return Err(Error::not_found(
+                message,
+                "run `git fetch`, from the sender's remote if it is another than yours, then the same command again",
+            ));
         };
         Ok(Self { head: git.commit(&format!("{index}^")), git, work, index })
     }

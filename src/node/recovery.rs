@@ -1,0 +1,136 @@
+//! Going on when the log cannot: new generations, and the admission of nodes that have new keys.
+
+use std::sync::Arc;
+
+use meshbus_crdt::Uid;
+use meshbus_net::consensus::{Generation, Upheaval};
+use meshbus_net::{Admission, NodeId, random};
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use super::Node;
+use crate::ledger::{Agent, Ledger, Op, Profile};
+use crate::store::{Trouble, forget_consensus, put_state};
+use crate::{Error, Result};
+
+pub const GENERATION: &str = "generation";
+pub const STANDBY: &str = "standby";
+pub const REMOVED: &str = "removed";
+
+/// A node that members accept, by its chain of admissions, but that is not in the ledger.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Applicant {
+    pub admission: Admission,
+    pub profile: Profile,
+    pub replaces: Option<NodeId>,
+}
+
+/// Empties the log, leaving `standby` to go by. The founder of `generation` seeds the new log with it.
+pub fn start_log_afresh(connection: &Connection, generation: Generation, standby: Option<Ledger>) -> Result<()> {
+    forget_consensus(connection)?;
+    put_state(connection, GENERATION, &generation)?;
+    put_state(connection, STANDBY, &standby)
+}
+
+impl Node {
+    fn as_applicant(&self) -> Applicant {
+        Applicant {
+            admission: self.identity.roster.admitted[&self.id].clone(),
+            profile: self.identity.profile.clone(),
+            replaces: self.identity.replaces,
+        }
+    }
+
+    pub(super) fn application(&self) -> Option<Applicant> {
+        self.replica.is_standing_by().then(|| self.as_applicant())
+    }
+
+    pub(super) async fn consider(self: Arc<Self>, Applicant { admission, profile, replaces }: Applicant) {
+        if self.replica.is_standing_by() || self.replica.confirmed().roster().admitted.contains_key(&admission.key.id())
+        {
+            return;
+        }
+        let standing = self.consensus.standing().borrow().clone();
+        // Its predecessor held the only vote, so no quorum can ever admit it.
+        let outcome = if standing.cut_off && replaces.is_some() && standing.voters.iter().eq(&replaces) {
+            self.found_generation(|seed| seed.seat(self.id, admission, profile, replaces)).await.map(drop)
+        } else {
+            self.commit(Uid(random()), Op::Admit { admission, profile, replaces }).await.map(drop)
+        };
+        outcome.unwrap_or_else(|error| warn!(%error, "could not admit a node that has a new key"));
+    }
+
+    pub(super) async fn force_recovery(&self, actor: &Agent, gone: NodeId) -> Result<u32> {
+        if !actor.person {
+            let message = "forcing a recovery can lose confirmed locks, so only a person may do it";
+            return Err(Error::denied(
+                message,
+                "in a terminal of your own, run `bus join --name NAME --person`, then this again with --as NAME",
+            ));
+        }
+        if gone == self.id || self.transport.links().contains_key(&gone) {
+            return Err(Error::invalid(
+                format!("node {} is not gone: it is running and in reach", gone.short()),
+                "`bus peers` shows which voters are offline",
+            ));
+        }
+        self.found_generation(|seed| seed.banish(&actor.name, gone)).await
+    }
+
+    async fn found_generation(&self, change: impl FnOnce(&mut Ledger)) -> Result<u32> {
+        let generation =
+            Generation { number: self.generation.number.max(self.identity.generation) + 1, founder: self.id };
+        let mut seed = self.replica.state().base().clone();
+        if seed.member(self.id).is_none() {
+            let Applicant { admission, profile, replaces } = self.as_applicant();
+            seed.seat(self.id, admission, profile, replaces);
+        }
+        change(&mut seed);
+        self.enter(generation, seed).await.map(|()| generation.number)
+    }
+
+    pub(super) async fn handle_upheaval(self: Arc<Self>, upheaval: Upheaval) {
+        let outcome = match upheaval {
+            Upheaval::Superseded(generation) => {
+                let known = self.replica.state().base().clone();
+                self.enter(generation, known).await
+            }
+            Upheaval::RolledBack => {
+                self.restart_after("a member says that this store was rolled back", || {
+                    self.remember(|saved| saved.trouble = Some(Trouble::Restored))
+                })
+                .await
+            }
+        };
+        outcome.unwrap_or_else(|error| warn!(%error, ?upheaval, "could not recover"));
+    }
+
+    async fn enter(&self, generation: Generation, known: Ledger) -> Result<()> {
+        let standby = known.carried_into(generation.number, self.now());
+        let roster = standby.roster().clone();
+        let prepare = || async {
+            self.history.settled().await?;
+            self.history.transact(move |db| start_log_afresh(db, generation, Some(standby))).await?;
+            self.remember(|saved| saved.roster.merge(roster)).await
+        };
+        self.restart_after(&format!("entering generation {}", generation.number), prepare).await
+    }
+
+    /// Stops consensus, lets `prepare` change the store, and has the node started again.
+    async fn restart_after<F: Future<Output = Result<()>>>(
+        &self,
+        why: &str,
+        prepare: impl FnOnce() -> F,
+    ) -> Result<()> {
+        let _recovering = self.restart.0.lock().await;
+        if *self.restart.1.borrow() {
+            return Err(Error::conflict("the node is starting again already", "run the command again"));
+        }
+        warn!(why, "recovering");
+        self.consensus.shutdown().await;
+        let prepared = prepare().await;
+        self.restart.1.send_replace(true);
+        prepared
+    }
+}

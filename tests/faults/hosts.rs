@@ -1,0 +1,92 @@
+//! Hosts in network namespaces on one bridge, inside a namespace that nothing can leave.
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use crate::support::{BUS, Site, World, eventually};
+
+const INSIDE: &str = "BUS_TEST_IN_NAMESPACE";
+
+pub fn shell(script: &str) {
+    assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
+}
+
+/// Runs the calling test again in fresh network, mount and process namespaces, which end with it.
+pub fn in_namespaces(test: impl FnOnce()) {
+    if std::env::var_os(INSIDE).is_some() {
+        shell(
+            "mkdir -p /run/netns; mount -t tmpfs none /run/netns; ip link set lo up; ip link add lan type bridge; ip link set lan up",
+        );
+        return test();
+    }
+    let name = std::thread::current().name().unwrap().to_owned();
+    let mut again = Command::new("unshare");
+    // The shell is process 1, so that the nodes, which are orphans, are reaped.
+    again.args([
+        "--net",
+        "--mount",
+        "--pid",
+        "--fork",
+        "--kill-child",
+        "--mount-proc",
+        "sh",
+        "-c",
+        "\"$@\"; exit $?",
+        "sh",
+    ]);
+    let output = again
+        .arg(std::env::current_exe().unwrap())
+        .args(["--ignored", "--exact", "--nocapture", &name])
+        .env(INSIDE, "1")
+        .output()
+        .unwrap();
+    eprintln!("{}", String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains("1 passed"));
+}
+
+/// One clone on each of `N` machines, joined into a bus, with agents `agent0` and on.
+pub fn hosts<const N: usize>(world: &World) -> [Site; N] {
+    let sites: [Site; N] = std::array::from_fn(|host| {
+        shell(&format!(
+            "ip netns add h{host}; ip link add v{host} type veth peer name eth0 netns h{host}; ip link set v{host} master lan up
+             ip -n h{host} addr add 10.77.0.{}/24 dev eth0; ip -n h{host} link set eth0 up; ip -n h{host} link set lo up
+             ip netns exec h{host} nft 'add table ip cuts; add chain ip cuts input {{ type filter hook input priority 0; }}'",
+            host + 1
+        ));
+        let state = world.root.join(format!("state{host}")).display().to_string();
+        let mut site =
+            world.clone_repo(&format!("host{host}")).with("XDG_STATE_HOME", &state).with("BUS_BIND", "0.0.0.0");
+        site.program = world.root.join(format!("bus{host}"));
+        std::fs::write(&site.program, format!("#!/bin/sh\nexec nsenter --net=/run/netns/h{host} '{BUS}' \"$@\"\n"))
+            .unwrap();
+        std::fs::set_permissions(&site.program, std::fs::Permissions::from_mode(0o755)).unwrap();
+        site
+    });
+    sites[0].ok(&["join", "--name", "agent0"]);
+    for (host, site) in sites.iter().enumerate().skip(1) {
+        site.ok(&["join", &sites[0].ticket(), "--name", &format!("agent{host}")]);
+    }
+    eventually("all vote", || !sites[0].column(&["peers"], "nodes", "role").contains(&"learner".into()));
+    sites
+}
+
+/// Drops what `to` receives from `from`.
+pub fn cut(from: usize, to: usize) {
+    shell(&format!("ip netns exec h{to} nft add rule ip cuts input ip saddr 10.77.0.{} drop", from + 1));
+}
+
+pub fn heal(hosts: usize) {
+    (0..hosts).for_each(|host| shell(&format!("ip netns exec h{host} nft flush chain ip cuts input")));
+}
+
+/// Puts a wire with `options` for vde's wirefilter, in each direction, between a host and the bridge.
+pub fn impair(world: &World, host: usize, options: &str) {
+    let dir = world.root.join(format!("vde{host}")).display().to_string();
+    shell(&format!(
+        "ip tuntap add a{host} mode tap; ip tuntap add b{host} mode tap; ip link add own{host} type bridge
+         ip link set own{host} up; ip link set a{host} master own{host} up; ip link set b{host} master lan up
+         vde_switch --daemon --hub --tap a{host} --sock {dir} </dev/null >{dir}.log 2>&1
+         setsid -f sh -c 'sleep infinity | wirefilter -v {dir}:tap://b{host} {options}' </dev/null >>{dir}.log 2>&1
+         ip link set v{host} master own{host}"
+    ));
+}
