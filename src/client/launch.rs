@@ -15,6 +15,8 @@ use crate::{Error, ErrorKind, Result};
 /// A node that stops first hands on its vote and finishes its requests.
 const STOP_PATIENCE: Duration = Duration::from_secs(15);
 
+const STARTS: usize = 3;
+
 pub fn not_joined() -> Error {
     let hint =
         "run `bus join --name NAME` to found a bus here, or `bus join TICKET --name NAME` with a member's ticket";
@@ -45,10 +47,13 @@ pub fn connect_or_start(store: &StoreDir, program: &Path) -> Result<UnixStream> 
     }
     // Of many racing commands one starts the node, and the rest find it running.
     let _setup = store.lock_for_setup()?;
-    if let Some(stream) = connect(store)? {
-        return Ok(stream);
+    // A node that has just started may close its socket again for a moment, to recover.
+    for _ in 0..STARTS {
+        if let Some(stream) = connect(store)? {
+            return Ok(stream);
+        }
+        start(store, program)?;
     }
-    start(store, program)?;
     connect(store)?.ok_or_else(|| died(store))
 }
 

@@ -80,7 +80,12 @@ impl Node {
             }
         }
         Err(if sent {
-            let message = "the mesh lost its quorum before confirming, so the command may or may not have taken effect";
+            let cause = standing
+                .borrow()
+                .failure
+                .clone()
+                .unwrap_or_else(|| "the mesh lost its quorum before confirming".into());
+            let message = format!("{cause}, so the command may or may not have taken effect");
             Error::new(ErrorKind::Unknown, message, "run the same command again; it will not take effect twice")
         } else {
             let hint = "`bus peers` shows which voters are missing; `bus serve` in their clones starts them";

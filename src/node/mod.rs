@@ -49,6 +49,8 @@ use replica::Replica;
 /// How long a starting node may hold its first answer back, to catch up with the leader.
 const WARM_UP: Duration = Duration::from_millis(200);
 
+const RETRY_CONSENSUS: Duration = Duration::from_secs(3);
+
 /// What a node runs on.
 pub struct Host {
     pub store: StoreDir,
@@ -260,26 +262,27 @@ impl Node {
         self.history.settled().await.ok();
     }
 
-    /// Resolves when the node cannot go on as it is: with `Ok` if starting it again is the cure.
-    pub async fn end(&self) -> Result<()> {
+    /// Resolves when the node must be started again to go on.
+    pub async fn needs_restart(&self) -> Result<()> {
         let (mut standing, mut restart, mut damage) =
             (self.consensus.standing(), self.restart.1.subscribe(), self.database.damage());
+        // As on a full disk. The node goes on answering reads, and tries consensus again every few seconds.
         let failed = async {
-            standing
+            let cause = standing
                 .wait_for(|standing| standing.failure.is_some())
                 .await
                 .ok()
-                .and_then(|standing| standing.failure.clone())
+                .and_then(|standing| standing.failure.clone());
+            tokio::time::sleep(RETRY_CONSENSUS).await;
+            let _not_mid_recovery = self.restart.0.lock().await;
+            warn!(cause, "consensus stopped");
         };
-        let cause = tokio::select! {
+        tokio::select! {
             biased;
-            true = async { restart.wait_for(|wanted| *wanted).await.is_ok() } => return Ok(()),
-            true = async { damage.wait_for(|found| *found).await.is_ok() } => return self.remember(|saved| saved.trouble = Some(Trouble::Damaged)).await,
-            cause = failed => cause.unwrap_or_default(),
-        };
-        // A recovery stops consensus on purpose.
-        let _recovered = self.restart.0.lock().await;
-        if *self.restart.1.borrow() { Ok(()) } else { Err(cause).context("go on") }
+            true = async { restart.wait_for(|wanted| *wanted).await.is_ok() } => Ok(()),
+            true = async { damage.wait_for(|found| *found).await.is_ok() } => self.remember(|saved| saved.trouble = Some(Trouble::Damaged)).await,
+            () = failed => Ok(()),
+        }
     }
 
     /// Ledger time.

@@ -91,6 +91,10 @@ impl Node {
     }
 
     pub(super) async fn handle_upheaval(self: Arc<Self>, upheaval: Upheaval) {
+        // Every frame from that member says the same.
+        if self.restart.0.try_lock().is_err() || *self.restart.1.borrow() {
+            return;
+        }
         let outcome = match upheaval {
             Upheaval::Superseded(generation) => {
                 let known = self.replica.state().base().clone();

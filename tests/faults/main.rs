@@ -181,6 +181,7 @@ fn a_full_disk_refuses_writes_loses_nothing_and_stops_nobody_else() {
         assert!(refusal.code == 1 && refusal.err.contains("full"), "{refusal:?}");
         let ran = bob.run(&["lock", "own"]);
         assert!(ran.code == 0 || ran.err.contains("full") || ran.err.contains("space"), "{ran:?}");
+        assert!(bob.ok(&["chat"]).contains("before"), "reads go on");
         carol.ok(&["lock", "f"]);
         alice.ok(&["say", "all", "meanwhile"]);
         said.push("meanwhile".into());

@@ -130,7 +130,8 @@ impl Helm {
         decision: &Decision,
         relinked: &BTreeSet<NodeId>,
     ) {
-        let leader = decision.leader;
+        let failure = metrics.running_state.as_ref().err().map(ToString::to_string);
+        let leader = decision.leader.filter(|_| failure.is_none());
         self.leaderless_since = leader.is_none().then(|| self.leaderless_since.unwrap_or_else(Instant::now));
         let hopeful =
             |since: Instant| (decision.electable && since.elapsed() < ELECTION_HOPE) || facts.now < FIRST_CONTACT;
@@ -141,12 +142,12 @@ impl Helm {
         let standing = Standing {
             leader,
             term: facts.term,
-            cut_off: self.leaderless_since.is_some_and(|since| !hopeful(since)),
+            cut_off: failure.is_some() || self.leaderless_since.is_some_and(|since| !hopeful(since)),
             current: leader.is_some() && applied_in_term,
             voters: facts.voters.iter().flatten().copied().collect(),
             free_to_leave: facts.leaving && decision.free_to_leave,
             route: before.route + u64::from(moved),
-            failure: metrics.running_state.as_ref().err().map(ToString::to_string),
+            failure,
         };
         if standing != before {
             if (standing.leader, &standing.voters) != (before.leader, &before.voters) {

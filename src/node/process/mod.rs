@@ -2,11 +2,11 @@
 
 mod socket;
 
+use std::cell::RefCell;
 use std::fs::{File, TryLockError};
 use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -28,7 +28,7 @@ use super::{Host, Node, succession};
 use crate::api::{BusId, ThisNode, wire};
 use crate::error::Context;
 use crate::store::{Identity, Settings, StoreDir, Trouble};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 const DEFAULT_PORT: u16 = 8977;
 /// The log and one older file are kept.
@@ -39,10 +39,14 @@ const RESTART_PATIENCE: Duration = Duration::from_millis(200);
 /// A node that was started on demand waits this long for the one before it to finish stopping.
 const PREDECESSOR: Duration = Duration::from_secs(8);
 
+thread_local! {
+    static WORKERS: RefCell<Vec<thread::JoinHandle<()>>> = const { RefCell::new(Vec::new()) };
+}
+
 #[derive(PartialEq)]
 enum Ending {
     Stop,
-    /// Under a new generation or a new key.
+    /// After a recovery, or a failure of the disk.
     Restart,
 }
 
@@ -60,49 +64,59 @@ pub fn run_detached(store: StoreDir) -> Result<()> {
         std::io::stdout().write_all(&wire::line(&outcome)).ok();
         File::options().write(true).open("/dev/null").map(rustix::stdio::dup2_stdout).ok();
     };
-    run(store, PREDECESSOR, |_, _| report(Ok(()))).inspect_err(|error| report(Err(error.clone())))
+    let outcome = lock_store(&store, PREDECESSOR)
+        .and_then(|lock| lock.map_or(Ok(()), |lock| run(store, lock, |_, _| report(Ok(())))));
+    report(outcome.clone());
+    outcome
 }
 
 /// Runs until it is stopped or signalled; `ready` is called once clients can connect.
 pub fn run_foreground(store: StoreDir, ready: impl FnOnce(BusId, ThisNode)) -> Result<()> {
-    run(store, Duration::ZERO, ready)
+    let lock = lock_store(&store, Duration::ZERO)?.ok_or_else(|| running_already(&store))?;
+    run(store, lock, ready)
 }
 
-fn run(store: StoreDir, patience: Duration, ready: impl FnOnce(BusId, ThisNode)) -> Result<()> {
+fn run(store: StoreDir, lock: File, ready: impl FnOnce(BusId, ThisNode)) -> Result<()> {
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
-    let lock = lock_store(&store, patience)?;
     start_log(&store);
-    let runtime = runtime().context("start the node's runtime")?;
-    let outcome = runtime.block_on(serve(store, &lock, ready)).inspect_err(|error| error!(%error, "the node failed"));
-    // Closes the port before the lock lets the next node in, which will want the same one.
-    runtime.shutdown_timeout(Duration::from_millis(100));
-    if outcome? == Ending::Stop {
-        return Ok(());
+    let mut ready = Some(ready);
+    loop {
+        let runtime = runtime().context("start the node's runtime")?;
+        let ending =
+            runtime.block_on(serve(&store, &lock, &mut ready)).inspect_err(|error| error!(%error, "the node failed"));
+        // Closes the port before the lock lets the next node in, which will want the same one.
+        runtime.shutdown_timeout(Duration::from_millis(100));
+        if ending? == Ending::Stop {
+            return Ok(());
+        }
+        // The next run may set the database aside, so this one must have let go of it.
+        WORKERS.take().into_iter().for_each(|worker| drop(worker.join()));
     }
-    info!("starting again");
-    Err(env::current_exe()
-        .map_or_else(|error| error, |program| Command::new(program).args(env::args_os().skip(1)).exec()))
-    .context("start the node again")
 }
 
-fn lock_store(store: &StoreDir, patience: Duration) -> Result<File> {
+fn running_already(store: &StoreDir) -> Error {
+    let pid = store.node_lock().ok().and_then(|lock| std::io::read_to_string(lock).ok()).unwrap_or_default();
+    Error::conflict(format!("this clone's node is running already (process {})", pid.trim()), "stop it with `bus stop`")
+}
+
+/// None if another node holds the store and is serving it.
+fn lock_store(store: &StoreDir, patience: Duration) -> Result<Option<File>> {
     let (mut lock, started) = (store.node_lock()?, Instant::now());
     while let Err(error) = lock.try_lock() {
         if !matches!(error, TryLockError::WouldBlock) {
             return Err(error).context(format_args!("lock {}", store.path().display()));
         }
+        if store.socket().and_then(UnixStream::connect).is_ok() {
+            return Ok(None);
+        }
         if started.elapsed() >= patience {
-            let pid = std::io::read_to_string(&lock).unwrap_or_default();
-            return Err(Error::conflict(
-                format!("this clone's node is running already (process {})", pid.trim()),
-                "stop it with `bus stop`",
-            ));
+            return Err(running_already(store));
         }
         thread::sleep(Duration::from_millis(2));
     }
     // Only for messages, so a full disk is no reason to stop here.
     lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id())).ok();
-    Ok(lock)
+    Ok(Some(lock))
 }
 
 /// `BUS_LOG` takes a filter such as `debug` or `info,openraft=debug`.
@@ -131,7 +145,8 @@ fn runtime() -> std::io::Result<Runtime> {
 fn spawn_worker(name: &'static str, worker: BoxFuture<'static, ()>) {
     let run =
         || Builder::new_current_thread().enable_time().build().expect("a runtime needs no resources").block_on(worker);
-    thread::Builder::new().name(name.into()).spawn(run).expect("the node can start a thread");
+    let worker = thread::Builder::new().name(name.into()).spawn(run).expect("the node can start a thread");
+    WORKERS.with_borrow_mut(|workers| workers.push(worker));
 }
 
 fn mesh_config(store: &StoreDir, identity: &Identity) -> Result<MeshConfig> {
@@ -162,7 +177,8 @@ fn mesh_config(store: &StoreDir, identity: &Identity) -> Result<MeshConfig> {
     })
 }
 
-async fn start(store: &StoreDir) -> Result<(Arc<Node>, JoinSet<()>)> {
+/// None if the database turned out to be damaged, which the next start deals with.
+async fn start(store: &StoreDir) -> Result<Option<(Arc<Node>, JoinSet<()>)>> {
     let clock = Clock::system();
     let (mut identity, database) = succession::open_store(store, &clock, super::machine::id().ok()).await?;
     let no_port = |error: meshbus_net::MeshError| {
@@ -190,26 +206,22 @@ async fn start(store: &StoreDir) -> Result<(Arc<Node>, JoinSet<()>)> {
     .await;
     if started.is_err() && *damage.borrow() {
         marked.trouble = Some(Trouble::Damaged);
-        marked.write(store)?;
-        return Err(Error::damaged("it cannot be read"));
+        return marked.write(store).map(|()| None);
     }
-    started
+    started.map(Some)
 }
 
-async fn serve(store: StoreDir, lock: &File, ready: impl FnOnce(BusId, ThisNode)) -> Result<Ending> {
+async fn serve(store: &StoreDir, lock: &File, ready: &mut Option<impl FnOnce(BusId, ThisNode)>) -> Result<Ending> {
     let listen = |kind| signal(kind).context("listen for signals");
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-    let (node, _tasks) = match start(&store).await {
-        Err(error) if error.kind == ErrorKind::Damaged => start(&store).await?,
-        started => started?,
-    };
-    let mut server = socket::Server::bind(node.clone(), store)?;
-    ready(node.identity.bus, node.describe());
+    let Some((node, _tasks)) = start(store).await? else { return Ok(Ending::Restart) };
+    let mut server = socket::Server::bind(node.clone(), store.clone())?;
+    ready.take().into_iter().for_each(|ready| ready(node.identity.bus, node.describe()));
     let why = tokio::select! {
         why = server.run(lock) => why,
         _ = terminate.recv() => "SIGTERM",
         _ = interrupt.recv() => "SIGINT",
-        ended = node.end() => {
+        ended = node.needs_restart() => {
             // Clients whose requests are cut short send them again to the next node.
             server.close(RESTART_PATIENCE).await;
             return ended.map(|()| Ending::Restart);

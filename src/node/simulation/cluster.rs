@@ -172,7 +172,12 @@ impl Cluster {
             let (node, duties) = if let Poll::Ready(started) = first { started } else { starting.await }.unwrap();
             let (cluster, watched) = (self.clone(), node.clone());
             tasks.spawn(async move {
-                watched.end().await.unwrap();
+                watched.needs_restart().await.unwrap();
+                assert!(
+                    *watched.restart.1.borrow(),
+                    "consensus failed: {:?}",
+                    watched.consensus.standing().borrow().failure
+                );
                 tokio::spawn(async move {
                     sleep(Duration::from_millis(50)).await;
                     cluster.crash(place);
