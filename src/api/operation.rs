@@ -46,6 +46,7 @@ macro_rules! operations {
         /// The result of the [`Request`] of the same name.
         #[derive(Clone, Debug, Serialize, Deserialize)]
         #[serde(rename_all = "snake_case")]
+        #[allow(clippy::large_enum_variant, reason = "there is one at a time, and boxing would burden every caller")]
         pub enum Response { $($name($output)),* }
 
         impl Request {

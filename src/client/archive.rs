@@ -7,6 +7,7 @@ use super::Client;
 use crate::Result;
 use crate::api::*;
 use crate::error::Context;
+use crate::store::query::Before;
 use crate::text::{local_time, printable};
 
 /// Small enough that the node stays responsive while a long history is read.
@@ -78,9 +79,9 @@ impl Client {
     fn pages<O: Operation, T>(
         &mut self,
         limit: usize,
-        request: impl Fn(Option<usize>, Option<(u64, Uid)>) -> O,
-        mut open: impl FnMut(O::Output) -> (Vec<T>, Option<(u64, Uid)>),
-    ) -> Result<(Vec<T>, Option<(u64, Uid)>)> {
+        request: impl Fn(Option<usize>, Before) -> O,
+        mut open: impl FnMut(O::Output) -> (Vec<T>, Before),
+    ) -> Result<(Vec<T>, Before)> {
         let (mut items, mut before) = (Vec::new(), None);
         loop {
             let (page, earlier) = open(self.call(request(Some((limit - items.len()).min(PAGE)), before))?);

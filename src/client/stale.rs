@@ -35,7 +35,7 @@ impl Client {
             );
             Change { summary: String::new(), files, branch, ..change }
         };
-        (digest.stale, digest.shown.changes) = (stale.into_iter().map(brief).collect(), checked);
+        (digest.stale, digest.shown.changes) = (stale.into_iter().map(brief).collect(), checked.changes);
         Ok(digest)
     }
 
@@ -57,13 +57,13 @@ impl Client {
 
     /// The grant stands whatever happens here, so a failure only means that the warning comes next time.
     fn warn_once(&mut self, locks: Vec<LockRef>) -> Vec<Change> {
-        let (stale, changes) = self.check(locks, WITH_A_GRANT).unwrap_or_default();
-        self.mark_read(Shown { changes, ..Shown::default() }).ok();
+        let (stale, checked) = self.check(locks, WITH_A_GRANT).unwrap_or_default();
+        self.mark_read(checked).ok();
         stale
     }
 
     /// Returns up to `limit` stale changes, and what to mark so that nothing is checked twice.
-    fn check(&mut self, locks: Vec<LockRef>, limit: usize) -> Result<(Vec<Change>, Vec<(String, String)>)> {
+    fn check(&mut self, locks: Vec<LockRef>, limit: usize) -> Result<(Vec<Change>, Shown)> {
         if locks.is_empty() {
             return Ok(Default::default());
         }
@@ -79,6 +79,6 @@ impl Client {
         let stale: Vec<Change> = lacking.into_iter().map(|(change, _)| change).take(limit).collect();
         let told = stale.iter().map(|change| (change.id.clone(), String::new()));
         let checked = told.chain(present.into_iter().map(|(change, _)| (change.id, checkout.clone()))).collect();
-        Ok((stale, checked))
+        Ok((stale, Shown { changes: checked, ..Shown::default() }))
     }
 }

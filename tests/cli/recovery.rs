@@ -127,7 +127,8 @@ fn a_damaged_store_is_set_aside_and_refilled_from_the_members() {
     alice.ok(&["say", "all", "before"]);
     bob.ok(&["lock", "f"]);
     [&bob, &carol].iter().for_each(|site| drop(site.sees(&["chat"], "before")));
-    let damages: [(&Site, fn(&mut Vec<u8>)); 3] =
+    type Damage = fn(&mut Vec<u8>);
+    let damages: [(&Site, Damage); 3] =
         [(&alice, Vec::clear), (&bob, |bytes| bytes[..100].fill(7)), (&carol, |bytes| bytes[4096..].fill(7))];
     for (nth, (site, damage)) in damages.into_iter().enumerate() {
         site.ok(&["stop"]);

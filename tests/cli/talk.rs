@@ -53,7 +53,7 @@ fn two_agents_that_answer_everything_stop_waking_each_other() {
     let woken = (0..20)
         .map(|turn| &agents[(turn + 1) % 2])
         .take_while(|agent| agent.run(&["wait", "--timeout", "0"]).code == 0);
-    assert_eq!(woken.map(|agent| agent.ok(&["reply", &thread, "no, thank you"])).count(), 4);
+    assert_eq!(woken.inspect(|agent| drop(agent.ok(&["reply", &thread, "no, thank you"]))).count(), 4);
     assert!(agents[1].ok(&["sync"]).contains("no, thank you"), "it is still delivered");
 }
 

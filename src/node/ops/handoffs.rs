@@ -80,7 +80,7 @@ impl Node {
         text::body("next step", &capsule.next_action)?;
         text::within(
             "capsule",
-            &[&*capsule.goal, &capsule.current_state, &capsule.next_action, &capsule.blockers.concat()].concat(),
+            [&*capsule.goal, &capsule.current_state, &capsule.next_action, &capsule.blockers.concat()].concat(),
             CAPSULE_BYTES,
         )?;
         let blob = capsule.wip_patch.as_ref().map(|carried| carried.blob.clone());

@@ -54,9 +54,10 @@ fn listen(store: &StoreDir) -> io::Result<(UnixListener, PathBuf)> {
         .filter(|dir| dir.is_absolute() && dir.is_dir())
         .map(|dir| dir.join("bus"));
     let candidates = runtime.into_iter().chain([env::temp_dir().join(&shared), PathBuf::from("/tmp").join(&shared)]);
-    let fitting = candidates.filter(|dir| dir.join(&name).as_os_str().len() <= SOCKET_PATH_BYTES);
+    let mut fitting = candidates.filter(|dir| dir.join(&name).as_os_str().len() <= SOCKET_PATH_BYTES);
     let dir = fitting
-        .fold(Err(io::ErrorKind::NotFound.into()), |found, dir| found.or_else(|_: io::Error| private_dir(dir)))?;
+        .find_map(|dir| private_dir(dir).ok())
+        .ok_or_else(|| io::Error::other("no directory is private to this user; set XDG_RUNTIME_DIR to one"))?;
     let path = dir.join(name);
     for stale in store.socket().into_iter().chain([path.clone(), store.socket_link()]) {
         fs::remove_file(stale).ok();
