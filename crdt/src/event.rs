@@ -248,7 +248,7 @@ pub enum Event {
 
     /// A command that was carried out with no quorum, for a leader to confirm. Only the ledger reads `intent`.
     #[serde(rename = "intent")]
-    Intent { node: String, seq: u64, intent: serde_json::Value },
+    Intent { stream: Uid, seq: u64, intent: serde_json::Value },
     /// Tells one agent what an intent did, before it is confirmed.
     #[serde(rename = "intent.notice")]
     Notice { to: String, blocking: bool, event: Box<Event> },

@@ -86,6 +86,9 @@ pub trait Transport: Send + Sync + 'static {
     /// Adds admissions and removals. Links to removed nodes close.
     fn extend_roster(&self, roster: Roster);
 
+    /// The admissions and removals given so far, and the nodes that have proved their admission.
+    fn roster(&self) -> Roster;
+
     /// Where this node can be reached.
     fn addresses(&self) -> Vec<Multiaddr>;
 }

@@ -90,6 +90,8 @@ views! {
         pub pid: u32,
         pub version: String,
         pub addresses: Vec<Multiaddr>,
+        /// Damaged databases that were kept, until someone deletes them.
+        pub set_aside: Vec<String>,
     }
 
     pub struct Status {

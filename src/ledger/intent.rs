@@ -1,6 +1,6 @@
 //! Commands that were carried out with no quorum, on one node's view of the ledger.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use meshbus_crdt::{Event, Uid};
 use meshbus_net::NodeId;
@@ -49,14 +49,20 @@ impl Holding {
     }
 }
 
+/// Names the intents of one run of one node. It is new at each start, so a store that was rolled
+/// back never reuses a number that the ledger has passed.
+pub type Stream = Uid;
+
 /// A command with what its node saw and did, so that a merge can tell where the two sides disagree.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Intent {
     pub command: Command,
-    /// Counts the node's intents, from 1.
+    pub stream: Stream,
+    /// Counts the stream's intents, from 1.
     pub seq: u64,
-    /// The last unconfirmed intent of each other node that was in its view.
-    pub saw: BTreeMap<NodeId, u64>,
+    /// The last unconfirmed intent of each other stream that was in its view, and the nodes that made those.
+    pub saw: BTreeMap<Stream, u64>,
+    pub near: BTreeSet<NodeId>,
     /// The causal clock of the last confirmed event that it knew. Whatever is later happened apart.
     pub base: u64,
     /// The node's estimate of ledger time.
@@ -74,10 +80,10 @@ impl Intent {
 
     /// Whether `earlier` was in the view that this one was made on.
     pub(super) fn follows(&self, earlier: &Self) -> bool {
-        if self.node() == earlier.node() {
+        if self.stream == earlier.stream {
             earlier.seq <= self.seq
         } else {
-            self.saw.get(&earlier.node()).is_some_and(|seq| earlier.seq <= *seq)
+            self.saw.get(&earlier.stream).is_some_and(|seq| earlier.seq <= *seq)
         }
     }
 
@@ -89,36 +95,37 @@ impl Intent {
 /// The same for an event and for its provisional form, which has no token.
 pub(super) fn fingerprint(event: &Event) -> Uid {
     let mut event = event.clone();
-    if let Event::LockAcquired { token, .. } = &mut event {
-        *token = 0;
+    match &mut event {
+        Event::LockAcquired { token, .. } => *token = 0,
+        Event::HandoffOffered { id, .. } => return Uid::derived(&[id.as_bytes()]),
+        _ => {}
     }
     Uid::derived(&[&meshbus_net::codec::encode(&event)])
 }
 
 /// The intents that can be merged now: none before one that it saw, and otherwise the lower rank first.
 pub fn in_merge_order<'a>(ledger: &Ledger, pending: impl IntoIterator<Item = &'a Intent>) -> Vec<&'a Intent> {
-    let mut queues: BTreeMap<NodeId, VecDeque<&Intent>> = BTreeMap::new();
-    pending
-        .into_iter()
-        .filter(|intent| intent.seq > ledger.watermark(intent.node()))
-        .for_each(|intent| queues.entry(intent.node()).or_default().push_back(intent));
+    let mut queues: BTreeMap<Stream, VecDeque<&Intent>> = BTreeMap::new();
+    for intent in pending.into_iter().filter(|intent| intent.seq > ledger.watermark(intent.stream)) {
+        queues.entry(intent.stream).or_default().push_back(intent);
+    }
     let ranked: Vec<NodeId> = ledger.ranked_members().iter().map(|member| member.id).collect();
-    let mut queues: Vec<(NodeId, VecDeque<&Intent>)> = queues.into_iter().collect();
-    queues.sort_by_key(|(node, _)| ranked.iter().position(|member| member == node).unwrap_or(usize::MAX));
-    let (mut merged, mut order) = (ledger.watermarks.clone(), Vec::new());
+    let mut queues: Vec<VecDeque<&Intent>> = queues.into_values().collect();
+    queues.sort_by_key(|queue| {
+        ranked.iter().position(|member| *member == ledger.heir_of(queue[0].node())).unwrap_or(usize::MAX)
+    });
+    let (mut merged, mut order) = (BTreeMap::new(), Vec::new());
     loop {
-        let reached = |node: &NodeId| merged.get(node).copied().unwrap_or(0);
+        let reached = |stream: &Stream| merged.get(stream).copied().unwrap_or_else(|| ledger.watermark(*stream));
         let is_ready = |intent: &&Intent| {
-            intent.seq == reached(&intent.node()) + 1 && intent.saw.iter().all(|(node, seq)| *seq <= reached(node))
+            intent.seq == reached(&intent.stream) + 1 && intent.saw.iter().all(|(stream, seq)| *seq <= reached(stream))
         };
-        let Some(intent) = queues
-            .iter_mut()
-            .find(|(_, queue)| queue.front().is_some_and(is_ready))
-            .and_then(|(_, queue)| queue.pop_front())
+        let Some(intent) =
+            queues.iter_mut().find(|queue| queue.front().is_some_and(is_ready)).and_then(VecDeque::pop_front)
         else {
             return order;
         };
-        merged.insert(intent.node(), intent.seq);
+        merged.insert(intent.stream, intent.seq);
         order.push(intent);
     }
 }
@@ -147,8 +154,8 @@ fn needs_quorum(what: String) -> Error {
 }
 
 impl Ledger {
-    pub fn watermark(&self, node: NodeId) -> u64 {
-        self.watermarks.get(&node).copied().unwrap_or(0)
+    pub fn watermark(&self, stream: Stream) -> u64 {
+        self.watermarks.get(&stream).copied().unwrap_or(0)
     }
 
     /// Notes activity that no command has recorded. For views only.

@@ -31,6 +31,11 @@ impl Ledger {
         self.members.get(&node)
     }
 
+    /// The node itself, or the one that replaced it.
+    pub fn heir_of(&self, node: NodeId) -> NodeId {
+        self.heirs.get(&node).copied().unwrap_or(node)
+    }
+
     /// In order of rank: the latest promoted, then machines without a battery, then by admission.
     pub fn ranked_members(&self) -> Vec<&Member> {
         let mut members: Vec<&Member> = self.members.values().collect();
@@ -65,7 +70,8 @@ impl Ledger {
         replaces: Option<NodeId>,
     ) -> Result<Outcome> {
         let id = admission.key.id();
-        if !self.roster.admitted.is_empty() {
+        let founds = self.roster.admitted.is_empty() && admission.issuer == admission.key;
+        if !founds {
             self.require_member(by)?;
         }
         if self.roster.is_member(&admission.key) {
@@ -89,6 +95,9 @@ impl Ledger {
         let old = replaces.and_then(|old| self.unseat("bus", old));
         let (order, promoted) = old.map_or((number, 0), |old| (old.order, old.promoted));
         self.agents.values_mut().filter(|agent| Some(agent.node) == replaces).for_each(|agent| agent.node = id);
+        self.renamed.iter_mut().filter(|(node, ..)| Some(*node) == replaces).for_each(|(node, ..)| *node = id);
+        self.heirs.values_mut().filter(|heir| Some(**heir) == replaces).for_each(|heir| *heir = id);
+        self.heirs.extend(replaces.map(|old| (old, id)));
         self.members.insert(id, Member { id, number, order, profile, promoted });
         self.roster.admit(admission);
     }

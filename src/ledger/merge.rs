@@ -6,7 +6,7 @@ use meshbus_crdt::Event;
 use serde::{Deserialize, Serialize};
 
 use super::reconcile::Beliefs;
-use super::{Command, Holding, Intent, Ledger, LockTable, Op, Outcome, Target, Turn};
+use super::{Act, Command, Holding, Intent, Ledger, LockTable, Op, Outcome, Target, Turn};
 use crate::text::fold;
 use crate::{Error, Result};
 
@@ -26,6 +26,8 @@ pub struct Past {
     pub owner: String,
     /// The causal clock of its end.
     pub clock: u64,
+    /// Another agent ended it on purpose.
+    pub forced: bool,
     /// A lock's target and whether it was shared, or a claim's name.
     pub what: std::result::Result<(Target, bool), String>,
 }
@@ -49,6 +51,7 @@ impl Merge {
 
 impl Past {
     pub fn of(clock: u64, event: Event) -> Option<Self> {
+        let forced = matches!(event, Event::LockForced { .. });
         let (owner, what) = match event {
             Event::LockReleased { lock, owner, shared }
             | Event::LockExpired { lock, owner, shared }
@@ -56,7 +59,7 @@ impl Past {
             Event::ClaimClosed { claim, owner, .. } => (owner?, Err(claim)),
             _ => return None,
         };
-        Some(Self { owner, clock, what })
+        Some(Self { owner, clock, forced, what })
     }
 }
 
@@ -75,16 +78,17 @@ impl Ledger {
         self.turn.token == 0
     }
 
-    pub(super) fn merge(&mut self, Merge { intents, active, past }: Merge) -> Outcome {
+    pub(super) fn merge(&mut self, Merge { mut intents, active, past }: Merge) -> Outcome {
+        intents.iter_mut().for_each(|intent| intent.command.node = self.heir_of(intent.node()));
         let mut reached = self.watermarks.clone();
         let is_next = |intent: &&Intent| {
-            let watermark = reached.entry(intent.node()).or_default();
+            let watermark = reached.entry(intent.stream).or_default();
             (intent.seq == *watermark + 1).then(|| *watermark += 1).is_some()
         };
         let intents: Vec<&Intent> = intents.iter().filter(is_next).collect();
         let mut beliefs = Beliefs::new(self, &intents, past, active);
         for intent in intents {
-            self.watermarks.insert(intent.node(), intent.seq);
+            self.watermarks.insert(intent.stream, intent.seq);
             self.turn.id = intent.command.id;
             self.turn.told.extend(&intent.told);
             let outcome = self.replay(intent);
@@ -124,10 +128,23 @@ impl Ledger {
                     return Err(Error::conflict(message, "look again with `bus status`"));
                 }
             }
+            // An update of a claim that has since been closed or moved must not open it afresh.
+            Op::Act { agent, act: Act::Claim { name, .. } } if intent.gained.is_empty() => {
+                self.own_claim(self.name_on(*node, agent), name)?;
+            }
             Op::Act { .. } => {}
             _ => return Ok(()),
         }
+        let first_event = self.turn.events.len();
         let outcome = self.perform(*node, op.clone());
+        // Its agent was told that it had to wait, and so must hear that it need not.
+        if outcome == Ok(Outcome::Granted) && intent.gained.is_empty() {
+            for event in &mut self.turn.events[first_event..] {
+                if let Event::LockAcquired { via, .. } = event {
+                    *via = Some("wait".into());
+                }
+            }
+        }
         self.recent.remember(*node, *id, self.now, outcome.clone());
         outcome.map(drop)
     }

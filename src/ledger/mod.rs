@@ -31,7 +31,7 @@ pub use claims::Claim;
 pub use command::*;
 pub use glob::is_glob;
 pub use handoffs::Offer;
-pub use intent::{Holding, Intent, Rehearsal, in_merge_order};
+pub use intent::{Holding, Intent, Rehearsal, Stream, in_merge_order};
 pub use locks::{DEFAULT_TTL, TTL_RANGE, check_path_count};
 pub use members::Member;
 pub use merge::{Merge, Past};
@@ -70,8 +70,12 @@ pub struct Ledger {
     /// How the latest handoffs ended, for those who come too late.
     ended: VecDeque<(String, String)>,
     last_handoff: u64,
-    /// The last intent of each node that has been merged.
-    watermarks: BTreeMap<NodeId, u64>,
+    /// The last intent of each stream that has been merged.
+    watermarks: BTreeMap<Stream, u64>,
+    /// The node that took the place of each one that was replaced.
+    heirs: BTreeMap<NodeId, NodeId>,
+    /// The token of the last command, which says how far this copy has come.
+    progress: u64,
     merge_threads: u64,
     recent: Recent,
     #[serde(skip)]
@@ -123,6 +127,7 @@ impl Ledger {
         self.now = self.now.max(self.time_at(position.at));
         self.clock = self.clock.max(clock);
         let token = u64::from(self.generation) << INDEX_BITS | position.index;
+        self.progress = token;
         self.turn = Turn { id, token, events, ..Turn::default() };
         self.pass_time();
         let repeatable = matches!(op, Op::Tick | Op::Renew(_) | Op::Merge(_) | Op::Seed(_));
@@ -208,6 +213,10 @@ impl Ledger {
     /// The time of the last command.
     pub fn now(&self) -> u64 {
         self.now
+    }
+
+    pub fn progress(&self) -> u64 {
+        self.progress
     }
 
     pub fn generation(&self) -> u32 {

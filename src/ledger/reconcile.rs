@@ -17,6 +17,8 @@ struct Belief<'a> {
     intent: &'a Intent,
     /// The intent by which it was given up.
     ended_by: Option<&'a Intent>,
+    /// It came by an offer or a takeover that the merge refused, so it is not granted even if free.
+    void: bool,
 }
 
 #[derive(Default)]
@@ -67,8 +69,8 @@ impl Ledger {
         }
     }
 
-    /// Makes a belief true if nobody else is in the way, and otherwise says who is.
-    fn honour(&mut self, holding: &Holding) -> Result<(), String> {
+    /// Makes a belief true if nobody else is in the way, and otherwise says who is, if anyone.
+    fn honour(&mut self, holding: &Holding, may_grant: bool) -> Result<(), Option<String>> {
         match holding.clone() {
             Holding::Lock(Lock { target, owner, shared, note, claim, ttl, grant, .. }) => {
                 if self.holds(&owner, &target, shared) {
@@ -76,14 +78,18 @@ impl Ledger {
                 }
                 let request = Waiter { id: grant, owner, wanted: vec![(target, claim)], shared, note, ttl };
                 if let Some((_, rival)) = self.locks_against(&request).next() {
-                    return Err(rival.owner.clone());
+                    return Err(Some(rival.owner.clone()));
+                }
+                if !may_grant {
+                    return Err(None);
                 }
                 self.withdraw(None, |waiter| waiter.asks_the_same(&request));
                 self.grant(request, None);
             }
             Holding::Claim(Claim { name, owner, opening, grant, status, .. }) => match self.claims.get(&fold(&name)) {
-                Some(rival) if rival.owner != owner => return Err(rival.owner.clone()),
+                Some(rival) if rival.owner != owner => return Err(Some(rival.owner.clone())),
                 Some(_) => {}
+                None if !may_grant => return Err(None),
                 None => {
                     let status = if status == ClaimStatus::HandingOff { ClaimStatus::Working } else { status };
                     self.emit(Event::ClaimCreated {
@@ -133,7 +139,8 @@ impl<'a> Beliefs<'a> {
             if let Some(place) = self.open.insert(holding.key(), self.beliefs.len()) {
                 self.beliefs[place].ended_by = Some(intent);
             }
-            self.beliefs.push(Belief { holding, intent, ended_by: None });
+            let moved = matches!(intent.command.op, Op::Act { act: Act::Accept { .. } | Act::Takeover { .. }, .. });
+            self.beliefs.push(Belief { holding, intent, ended_by: None, void: moved && refusal.is_some() });
         }
         let Op::Act { agent, act } = &intent.command.op else { return };
         let agent = ledger.name_on(intent.node(), agent).to_owned();
@@ -153,18 +160,19 @@ impl<'a> Beliefs<'a> {
             self.end_lapsed(ledger);
         }
         for place in self.open.values().copied().collect::<BTreeSet<usize>>() {
-            let Belief { holding, intent, .. } = &self.beliefs[place];
+            let Belief { holding, intent, void, .. } = &self.beliefs[place];
             let (owner, label) = (holding.owner().to_owned(), holding.label());
             if ledger.agent(&owner).is_none() {
                 continue;
             }
             let was_confirmed = matches!(intent.command.op, Op::Act { act: Act::Appear, .. });
-            match ledger.honour(holding) {
+            let may_grant = !void && !(was_confirmed && self.was_ended_on_purpose(ledger, holding, intent));
+            match ledger.honour(holding, may_grant) {
                 Ok(()) if was_confirmed => {}
                 Ok(()) => self.summaries.entry(owner).or_default().confirmed.push(label),
                 Err(rival) => {
                     self.summaries.entry(owner.clone()).or_default().lost.push(label.clone());
-                    self.contest([&owner, &rival], label, Some(rival.clone()));
+                    rival.iter().for_each(|rival| self.contest([&owner, rival], label.clone(), Some(rival.clone())));
                 }
             }
         }
@@ -184,6 +192,19 @@ impl<'a> Beliefs<'a> {
             let more = contests.split_off(LISTED.min(contests.len())).len();
             contests.extend((more > 0).then(|| Contest { what: format!("and {more} more"), holder: None }));
             ledger.emit(Event::Contested { agents, contests, thread });
+        }
+    }
+
+    /// Only what ran out, or was lost with a generation, is given back.
+    fn was_ended_on_purpose(&self, ledger: &Ledger, holding: &Holding, intent: &Intent) -> bool {
+        match holding {
+            Holding::Lock(lock) => self.past.iter().any(|past| {
+                past.forced
+                    && past.owner == lock.owner
+                    && past.clock > intent.base
+                    && past.what.as_ref().is_ok_and(|(target, _)| *target == lock.target)
+            }),
+            Holding::Claim(claim) => ledger.find_claim(&claim.name).is_ok_and(|closed| closed.opening == claim.opening),
         }
     }
 
@@ -250,7 +271,7 @@ impl<'a> Beliefs<'a> {
             let apart = |belief: &&Belief| !in_turn(*ended_by, belief);
             found.extend(against(other).into_iter().filter(apart).map(|belief| (belief, other.owner())));
         }
-        for Past { owner, clock, what } in &self.past {
+        for Past { owner, clock, what, .. } in &self.past {
             let node = ledger.agent(owner).map(|agent| agent.node);
             let clashes = |belief: &Belief| match (&belief.holding, what) {
                 (Holding::Lock(lock), Ok((target, shared))) => lock.excludes(target, *shared),
@@ -258,7 +279,7 @@ impl<'a> Beliefs<'a> {
                 _ => false,
             };
             let together =
-                |intent: &Intent| node.is_some_and(|node| node == intent.node() || intent.saw.contains_key(&node));
+                |intent: &Intent| node.is_some_and(|node| node == intent.node() || intent.near.contains(&node));
             let apart = |belief: &&Belief| clashes(belief) && belief.intent.base < *clock && !together(belief.intent);
             found.extend(
                 near(what.as_ref().ok().map(|(target, _)| target))

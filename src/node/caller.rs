@@ -94,6 +94,13 @@ impl Node {
             ([agent], ..) | (_, [agent], _) => return Ok(agent),
             // It was removed, or has moved to another node, and should be told which.
             ([], _, [gone]) => return ledger.resident(self.id, gone),
+            ([], ..) if residents.work_trees.is_empty() && !self.store.set_aside().is_empty() => (
+                format!(
+                    "this clone's database was damaged and set aside in {}, so its agents are not known here",
+                    self.store.set_aside().join(", ")
+                ),
+                "they come back when another member's node is in reach; if there is none, run `bus join --name NAME`",
+            ),
             ([], ..) => {
                 let elsewhere: Vec<&Agent> = ledger.agents().filter(is_resident).collect();
                 let others = if elsewhere.is_empty() {

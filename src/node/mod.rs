@@ -20,7 +20,6 @@ mod simulation;
 mod succession;
 mod tickets;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -39,7 +38,7 @@ pub use caller::check_person;
 pub use succession::forget_membership;
 
 use crate::error::Context;
-use crate::ledger::Op;
+use crate::ledger::{Op, Stream};
 use crate::store::{Database, Identity, StoreDir, Trouble, get_state, put_state, query};
 use crate::{Error, Result};
 use history::History;
@@ -70,6 +69,7 @@ pub struct Node {
     saved: Mutex<Identity>,
     store: StoreDir,
     generation: Generation,
+    stream: Stream,
     database: Arc<Database>,
     clock: Clock,
     causal: Arc<CausalClock>,
@@ -117,13 +117,9 @@ impl Node {
         let consensus = Consensus::start(id, (generation, found), transport.clone(), log, replica.clone())
             .await
             .context("start consensus")?;
-        let watermarks: BTreeMap<String, u64> = {
-            let ledger = replica.view();
-            ledger.roster().admitted.keys().map(|node| (node.to_string(), ledger.watermark(*node))).collect()
-        };
-        replica.add_intents(
-            &database.read(|db| query::intents_after(db, |node| watermarks.get(node).copied().unwrap_or(0)))?,
-        );
+        let unmerged =
+            database.read(|db| query::intents_after(db, |stream| replica.state().base().watermark(stream)))?;
+        replica.add_intents(&unmerged);
         let (residents, tickets, removed) = database.read(|db| {
             Ok((get_state(db, caller::STATE)?, get_state(db, tickets::STATE)?, get_state(db, recovery::REMOVED)?))
         })?;
@@ -137,6 +133,7 @@ impl Node {
             identity,
             store,
             generation,
+            stream: Uid(random()),
             database,
             clock,
             causal,

@@ -86,6 +86,29 @@ impl Node {
         }
     }
 
+    /// Before this node's ledger is replaced by another generation's: what its agents hold becomes
+    /// intents, so that the merge grants it again or tells them who has it.
+    pub(super) async fn restate_holdings(&self) -> Result<()> {
+        let _in_turn = self.intending.lock().await;
+        let known = self.replica.state().base().clone();
+        for agent in known.agents().filter(|agent| agent.node == self.id && !agent.left) {
+            let held = |ledger: &Ledger| -> Vec<Holding> {
+                let locks = ledger.locks().owned_by(&agent.name).map(|(_, lock)| Holding::Lock(lock.clone()));
+                locks
+                    .chain(ledger.open_claims().filter(|claim| claim.owner == agent.name).cloned().map(Holding::Claim))
+                    .collect()
+            };
+            let restate = |ledger: &Ledger, rehearsal: &mut Rehearsal| {
+                rehearsal.gained = held(ledger);
+                !rehearsal.gained.is_empty()
+            };
+            let join = Op::Join { name: agent.name.clone(), cli: agent.cli.clone(), person: agent.person };
+            self.write_intent(Uid(random()), join, |_, _| true).await?;
+            self.write_intent(Uid(random()), Op::Act { agent: agent.name.clone(), act: Act::Appear }, restate).await?;
+        }
+        Ok(())
+    }
+
     /// `review` may add to what the command did, and says whether it is worth recording.
     async fn write_intent(
         &self,
@@ -97,7 +120,8 @@ impl Node {
         let in_reach = |node: NodeId| node == self.id || links.contains_key(&node);
         let (outcome, seq, records) = {
             let mut state = self.replica.state();
-            let (seq, base) = (state.last_intent(self.id) + 1, state.base().clock());
+            let (seq, base) = (state.last_intent(self.stream) + 1, state.base().clock());
+            let near = state.pending.values().map(|(intent, _)| intent.node()).collect();
             let view = state.supposed();
             let mut rehearsal = view.ledger.rehearse(now, &command, in_reach)?;
             if !review(&view.ledger, &mut rehearsal) {
@@ -105,17 +129,15 @@ impl Node {
             }
             let Rehearsal { outcome, gained, lost, events } = rehearsal;
             let mut saw = view.applied.clone();
-            saw.remove(&self.id);
-            view.applied.insert(self.id, seq);
-            let mut intent = Intent { command, seq, saw, base, at: now, gained, lost, told: Vec::new() };
+            saw.remove(&self.stream);
+            view.applied.insert(self.stream, seq);
+            let mut intent =
+                Intent { command, stream: self.stream, seq, saw, near, base, at: now, gained, lost, told: Vec::new() };
             let notices: Vec<Event> =
                 events.iter().flat_map(|event| self.notices(&view.ledger, event, &mut intent)).collect();
-            let written = Event::Intent {
-                node: self.id.to_string(),
-                seq,
-                intent: serde_json::to_value(&intent).expect("plain data"),
-            };
-            state.pending.insert((self.id, seq), (intent, false));
+            let written =
+                Event::Intent { stream: self.stream, seq, intent: serde_json::to_value(&intent).expect("plain data") };
+            state.pending.insert((self.stream, seq), (intent, false));
             let records: Vec<Record> =
                 std::iter::once(written).chain(notices).map(|event| self.record(Uid(random()), event)).collect();
             (outcome, seq, records)
@@ -123,7 +145,7 @@ impl Node {
         let stored = self.history.write(records).await;
         if stored.is_err() {
             let mut state = self.replica.state();
-            state.pending.remove(&(self.id, seq));
+            state.pending.remove(&(self.stream, seq));
             state.forget_view();
         }
         self.replica.announce_change();

@@ -17,7 +17,7 @@ use super::Node;
 use super::machine::Clock;
 use super::recovery::{Applicant, STANDBY};
 use super::replica::State;
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Stream};
 use crate::store::put_state;
 
 pub const STATE: &str = "active";
@@ -31,16 +31,22 @@ const LISTEN: u64 = 2000;
 struct Frame {
     /// Each of the sender's agents, with the milliseconds since it was active.
     active: Vec<(String, u64)>,
-    last_intent: u64,
+    /// The last unmerged intent of each of its streams.
+    intents: BTreeMap<Stream, u64>,
+    progress: u64,
     cut_off: bool,
     wants_answer: bool,
     /// Set while the sender is not in the ledger.
     applicant: Option<Applicant>,
 }
 
-struct Heard {
-    last_intent: u64,
-    cut_off: bool,
+#[derive(Clone)]
+pub struct Heard {
+    intents: BTreeMap<Stream, u64>,
+    /// How far its ledger has come.
+    pub progress: u64,
+    pub cut_off: bool,
+    pub applicant: Option<Applicant>,
 }
 
 pub struct Presence {
@@ -61,6 +67,10 @@ impl Presence {
         self.heard.lock().remove(&node);
     }
 
+    pub fn heard(&self) -> BTreeMap<NodeId, Heard> {
+        self.heard.lock().clone()
+    }
+
     pub fn note_activity(&self) {
         self.stirred.store(true, Relaxed);
     }
@@ -71,12 +81,20 @@ impl Presence {
 
     /// Whether a linked member has made intents that are not here yet.
     pub fn expects_intents(&self, state: &State) -> bool {
-        self.heard.lock().iter().any(|(node, heard)| heard.last_intent > state.last_intent(*node))
+        self.heard
+            .lock()
+            .values()
+            .flat_map(|heard| &heard.intents)
+            .any(|(stream, last)| *last > state.last_intent(*stream))
     }
 
     fn has_merged_everyone(&self, me: NodeId, ledger: &Ledger) -> bool {
         let heard = self.heard.lock();
-        let merged = |node: NodeId| heard.get(&node).is_some_and(|heard| heard.last_intent <= ledger.watermark(node));
+        let merged = |node: NodeId| {
+            heard
+                .get(&node)
+                .is_some_and(|heard| heard.intents.iter().all(|(stream, last)| *last <= ledger.watermark(*stream)))
+        };
         ledger.ranked_members().iter().all(|member| member.id == me || merged(member.id))
     }
 }
@@ -85,11 +103,12 @@ impl Node {
     pub(super) fn tell_presence(&self, to: impl IntoIterator<Item = NodeId>, wants_answer: bool) {
         let (now, applicant, cut_off) = (self.now(), self.application(), self.replica.is_cut_off());
         let mut state = self.replica.state();
-        let (last_intent, active) = (state.last_intent(self.id), state.active.clone());
+        let intents = state.intents_of(self.id).map(|intent| (intent.stream, intent.seq)).collect();
+        let (progress, active) = (state.base().progress(), state.active.clone());
         let view = if state.intents_of(self.id).next().is_some() { &state.supposed().ledger } else { state.base() };
         let own = active.into_iter().filter(|(name, _)| view.resident(self.id, name).is_ok());
         let active = own.map(|(name, at)| (name, now.saturating_sub(at))).collect();
-        let frame = encode(&Frame { active, last_intent, cut_off, wants_answer, applicant });
+        let frame = encode(&Frame { active, intents, progress, cut_off, wants_answer, applicant });
         for node in to {
             self.transport.send(node, Channel::Presence, frame.clone());
         }
@@ -97,14 +116,15 @@ impl Node {
 
     /// Returns the sender's request to be admitted, if it made one.
     pub(super) fn handle_presence(&self, from: NodeId, bytes: &[u8]) -> io::Result<Option<Applicant>> {
-        let Frame { active, last_intent, cut_off, wants_answer, applicant } = decode(bytes)?;
-        self.presence.heard.lock().insert(from, Heard { last_intent, cut_off });
+        let Frame { active, intents, progress, cut_off, wants_answer, applicant } = decode(bytes)?;
+        let applicant = applicant.filter(|applicant| applicant.admission.key.id() == from);
+        self.presence.heard.lock().insert(from, Heard { intents, progress, cut_off, applicant: applicant.clone() });
         active.iter().for_each(|(agent, age)| self.replica.note_active(agent, self.now().saturating_sub(*age)));
         if wants_answer {
             self.tell_presence([from], false);
         }
         self.replica.announce_change();
-        Ok(applicant.filter(|applicant| applicant.admission.key.id() == from))
+        Ok(applicant)
     }
 
     /// Notices a sleep, and returns the uptime until which a sole voter should listen.
@@ -139,9 +159,11 @@ impl Node {
             .database
             .read(|db| crate::store::get_state::<Option<serde::de::IgnoredAny>>(db, STANDBY))
             .is_ok_and(|stored| stored.is_some());
+        let mut stuck_watches = 0;
         loop {
             sleep(WATCH_EVERY).await;
             self.stay_awake();
+            self.recover_if_stuck(&mut stuck_watches).await;
             let (stirred, standing_by) = (self.presence.stirred.swap(false, Relaxed), self.replica.is_standing_by());
             if stirred || standing_by {
                 self.tell_presence(self.transport.links().into_keys(), false);

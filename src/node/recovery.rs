@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::Node;
+use super::presence::Heard;
 use crate::ledger::{Agent, Ledger, Op, Profile};
 use crate::store::{Trouble, forget_consensus, put_state};
 use crate::{Error, Result};
@@ -17,6 +18,8 @@ use crate::{Error, Result};
 pub const GENERATION: &str = "generation";
 pub const STANDBY: &str = "standby";
 pub const REMOVED: &str = "removed";
+/// Seconds for which the mesh must be stuck, since voters that have just met are briefly cut off too.
+const STUCK_WATCHES: u32 = 3;
 
 /// A node that members accept, by its chain of admissions, but that is not in the ledger.
 #[derive(Clone, Serialize, Deserialize)]
@@ -47,18 +50,47 @@ impl Node {
     }
 
     pub(super) async fn consider(self: Arc<Self>, Applicant { admission, profile, replaces }: Applicant) {
-        if self.replica.is_standing_by() || self.replica.confirmed().roster().admitted.contains_key(&admission.key.id())
+        if self.consensus.standing().borrow().leader.is_some()
+            && !self.replica.is_standing_by()
+            && !self.replica.confirmed().roster().admitted.contains_key(&admission.key.id())
         {
-            return;
+            let admitted = self.commit(Uid(random()), Op::Admit { admission, profile, replaces }).await;
+            admitted.err().iter().for_each(|error| warn!(%error, "could not admit a node that has a new key"));
         }
-        let standing = self.consensus.standing().borrow().clone();
-        // Its predecessor held the only vote, so no quorum can ever admit it.
-        let outcome = if standing.cut_off && replaces.is_some() && standing.voters.iter().eq(&replaces) {
-            self.found_generation(|seed| seed.seat(self.id, admission, profile, replaces)).await.map(drop)
-        } else {
-            self.commit(Uid(random()), Op::Admit { admission, profile, replaces }).await.map(drop)
+    }
+
+    /// When a voter that was needed has been replaced, no quorum can ever admit its heir. If every
+    /// other member is here and has none either, nobody can be granting anything, and the one
+    /// whose ledger has come furthest starts the next generation.
+    pub(super) async fn recover_if_stuck(&self, watches: &mut u32) {
+        let heard = self.presence.heard();
+        let heirs: Vec<Applicant> = heard
+            .values()
+            .filter_map(|node| node.applicant.clone())
+            .chain(self.application())
+            .filter(|heir| heir.replaces.is_some())
+            .collect();
+        let is_stuck = !heirs.is_empty() && self.replica.is_cut_off() && !heard.is_empty() && {
+            let state = self.replica.state();
+            let accounted_for = |node: NodeId| {
+                node == self.id || heard.contains_key(&node) || heirs.iter().any(|heir| heir.replaces == Some(node))
+            };
+            let is_behind = |(node, other): (&NodeId, &Heard)| {
+                other.cut_off && (other.progress, *node) < (state.base().progress(), self.id)
+            };
+            state.base().ranked_members().iter().all(|member| accounted_for(member.id)) && heard.iter().all(is_behind)
         };
-        outcome.unwrap_or_else(|error| warn!(%error, "could not admit a node that has a new key"));
+        *watches = if is_stuck { *watches + 1 } else { 0 };
+        if *watches == STUCK_WATCHES {
+            let seat_heirs = |seed: &mut Ledger| {
+                for Applicant { admission, profile, replaces } in heirs {
+                    if seed.member(admission.key.id()).is_none() {
+                        seed.seat(self.id, admission, profile, replaces);
+                    }
+                }
+            };
+            self.found_generation(seat_heirs).await.err().iter().for_each(|error| warn!(%error, "could not recover"));
+        }
     }
 
     pub(super) async fn force_recovery(&self, actor: &Agent, gone: NodeId) -> Result<u32> {
@@ -87,7 +119,7 @@ impl Node {
             seed.seat(self.id, admission, profile, replaces);
         }
         change(&mut seed);
-        self.enter(generation, seed).await.map(|()| generation.number)
+        self.enter(generation, seed, false).await.map(|()| generation.number)
     }
 
     pub(super) async fn handle_upheaval(self: Arc<Self>, upheaval: Upheaval) {
@@ -98,11 +130,15 @@ impl Node {
         let outcome = match upheaval {
             Upheaval::Superseded(generation) => {
                 let known = self.replica.state().base().clone();
-                self.enter(generation, known).await
+                self.enter(generation, known, true).await
             }
             Upheaval::RolledBack => {
                 self.restart_after("a member says that this store was rolled back", || {
-                    self.remember(|saved| saved.trouble = Some(Trouble::Restored))
+                    self.remember(|saved| {
+                        // It may have forgotten the very member that told it.
+                        saved.roster.merge(self.transport.roster());
+                        saved.trouble = Some(Trouble::Restored);
+                    })
                 })
                 .await
             }
@@ -110,10 +146,13 @@ impl Node {
         outcome.unwrap_or_else(|error| warn!(%error, ?upheaval, "could not recover"));
     }
 
-    async fn enter(&self, generation: Generation, known: Ledger) -> Result<()> {
+    async fn enter(&self, generation: Generation, known: Ledger, superseded: bool) -> Result<()> {
         let standby = known.carried_into(generation.number, self.now());
         let roster = standby.roster().clone();
         let prepare = || async {
+            if superseded && !self.replica.is_standing_by() {
+                self.restate_holdings().await?;
+            }
             self.history.settled().await?;
             self.history.transact(move |db| start_log_afresh(db, generation, Some(standby))).await?;
             self.remember(|saved| saved.roster.merge(roster)).await

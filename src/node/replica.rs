@@ -15,7 +15,7 @@ use tokio::sync::{oneshot, watch};
 use super::history::History;
 use super::machine::Clock;
 use crate::Result;
-use crate::ledger::{Command, Intent, Ledger, Outcome, Position, in_merge_order};
+use crate::ledger::{Command, Intent, Ledger, Outcome, Position, Stream, in_merge_order};
 
 /// Where the events of applied commands go.
 pub struct Feed {
@@ -25,8 +25,8 @@ pub struct Feed {
 
 pub struct View {
     pub ledger: Ledger,
-    /// The last intent of each node that is in it.
-    pub applied: BTreeMap<NodeId, u64>,
+    /// The last intent of each stream that is in it.
+    pub applied: BTreeMap<Stream, u64>,
     contests: Vec<Event>,
 }
 
@@ -36,7 +36,7 @@ pub struct State {
     /// What the node knew before its log was started afresh. It stands in until the new log has the node as a member.
     standby: Option<Ledger>,
     /// Intents that are not merged yet, each with whether it is on disk here.
-    pub pending: BTreeMap<(NodeId, u64), (Intent, bool)>,
+    pub pending: BTreeMap<(Stream, u64), (Intent, bool)>,
     /// When agents were last active, which the ledger may not have heard.
     pub active: BTreeMap<String, u64>,
     cut_off: bool,
@@ -49,18 +49,20 @@ impl State {
         self.standby.as_ref().unwrap_or(&self.confirmed)
     }
 
-    pub fn intents_of(&self, node: NodeId) -> impl DoubleEndedIterator<Item = &Intent> {
-        self.pending.range((node, 0)..=(node, u64::MAX)).map(|(_, (intent, _))| intent)
+    /// Those of a node, and of any that it replaced.
+    pub fn intents_of(&self, node: NodeId) -> impl Iterator<Item = &Intent> {
+        self.pending.values().map(|(intent, _)| intent).filter(move |intent| self.base().heir_of(intent.node()) == node)
     }
 
-    pub fn last_intent(&self, node: NodeId) -> u64 {
-        self.intents_of(node).next_back().map_or_else(|| self.base().watermark(node), |intent| intent.seq)
+    pub fn last_intent(&self, stream: Stream) -> u64 {
+        let last = self.pending.range((stream, 0)..=(stream, u64::MAX)).next_back();
+        last.map_or_else(|| self.base().watermark(stream), |((_, seq), _)| *seq)
     }
 
     pub fn supposed(&mut self) -> &mut View {
         let view = self.view.take().unwrap_or_else(|| {
             let order = in_merge_order(self.base(), self.pending.values().map(|(intent, _)| intent));
-            let applied = order.iter().map(|intent| (intent.node(), intent.seq)).collect();
+            let applied = order.iter().map(|intent| (intent.stream, intent.seq)).collect();
             let (mut ledger, contests) = self.base().supposing(order.into_iter().cloned().collect());
             self.active.iter().for_each(|(agent, at)| ledger.suppose_active(agent, *at));
             View { ledger, applied, contests }
@@ -204,8 +206,8 @@ impl Replica {
         });
         for intent in intents {
             let mut state = self.state.lock();
-            if intent.seq > state.base().watermark(intent.node())
-                && state.pending.insert((intent.node(), intent.seq), (intent, true)).is_none()
+            if intent.seq > state.base().watermark(intent.stream)
+                && state.pending.insert((intent.stream, intent.seq), (intent, true)).is_none()
             {
                 state.view = None;
             }
@@ -233,7 +235,7 @@ impl Replica {
         }
         if state.standby.is_none() {
             let State { confirmed, pending, view, .. } = state;
-            pending.retain(|(node, seq), _| *seq > confirmed.watermark(*node));
+            pending.retain(|(stream, seq), _| *seq > confirmed.watermark(*stream));
             (*self.time.lock(), *view) = (Time::Log(confirmed.time_at(0)), None);
         }
         self.feed.iter().for_each(|feed| feed.causal.observe(state.confirmed.clock()));

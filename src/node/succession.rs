@@ -75,6 +75,8 @@ fn diagnose(store: &StoreDir, identity: &Identity, machine: Option<u64>) -> Opti
         _ if machine.is_some_and(|machine| machine != identity.profile.machine) || original_remains() => {
             Some(Trouble::Copied)
         }
+        // It may be from before others joined. They know only this key, and when one links it shows up the loss.
+        Some(_) if identity.roster.members().count() == 1 => None,
         Some(_) => Some(Trouble::Restored),
         None => Some(Trouble::Damaged),
     }

@@ -53,6 +53,15 @@ impl StoreDir {
         self.0.join("blobs")
     }
 
+    /// Where damaged databases were moved.
+    pub fn set_aside(&self) -> Vec<String> {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        entries
+            .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"damaged-"))
+            .map(|entry| entry.path().display().to_string())
+            .collect()
+    }
+
     /// Ids of requests whose outcome a client could not learn.
     pub fn unsure(&self) -> PathBuf {
         self.0.join("unsure")

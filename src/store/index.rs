@@ -100,10 +100,10 @@ fn derive(connection: &Connection, seq: u64, record: &Record) -> Result<()> {
         connection.prepare_cached(sql)?.execute(params![serial.kind.to_string(), serial.number])?;
     }
     match &record.event {
-        Event::Intent { node, seq: number, .. } => {
+        Event::Intent { stream, seq: number, .. } => {
             connection
                 .prepare_cached("INSERT OR IGNORE INTO intents VALUES (?, ?, ?)")?
-                .execute(params![node, number, seq])?;
+                .execute(params![stream.0, number, seq])?;
         }
         Event::ThreadCreated { thread, from, to, blocking: true, .. }
         | Event::Contested { thread: Some(thread), agents: [from, to], .. }

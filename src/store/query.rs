@@ -155,11 +155,11 @@ pub fn untold_changes(
     rows(connection, sql, params![agent, anchor, from, to, limit, checkout], entry)
 }
 
-/// Each node's intents after the number that `watermark` gives for it.
-pub fn intents_after(connection: &Connection, watermark: impl Fn(&str) -> u64) -> Result<Vec<Record>> {
-    let nodes: Vec<String> = rows(connection, "SELECT DISTINCT node FROM intents", [], |row| row.get(0))?;
-    let sql = "SELECT record FROM intents JOIN history USING (seq) WHERE node = ? AND number > ?";
-    let found = nodes.iter().map(|node| records(connection, sql, params![node, watermark(node)]));
+/// Each stream's intents after the number that `watermark` gives for it.
+pub fn intents_after(connection: &Connection, watermark: impl Fn(Uid) -> u64) -> Result<Vec<Record>> {
+    let streams = rows(connection, "SELECT DISTINCT stream FROM intents", [], |row| row.get(0).map(Uid))?;
+    let sql = "SELECT record FROM intents JOIN history USING (seq) WHERE stream = ? AND number > ?";
+    let found = streams.iter().map(|stream| records(connection, sql, params![stream.0, watermark(*stream)]));
     Ok(found.collect::<Result<Vec<_>>>()?.concat())
 }
 

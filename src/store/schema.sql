@@ -31,7 +31,7 @@ CREATE INDEX history_unshared ON history (seq) WHERE unshared IS NOT NULL;
 -- The highest number in the ids of each kind.
 CREATE TABLE serials (kind TEXT PRIMARY KEY, number INTEGER NOT NULL) WITHOUT ROWID;
 
-CREATE TABLE intents (node TEXT NOT NULL, number INTEGER NOT NULL, seq INTEGER NOT NULL, PRIMARY KEY (node, number)) WITHOUT ROWID;
+CREATE TABLE intents (stream BLOB NOT NULL, number INTEGER NOT NULL, seq INTEGER NOT NULL, PRIMARY KEY (stream, number)) WITHOUT ROWID;
 
 -- Blocking threads that are not finished.
 CREATE TABLE open_threads (id TEXT PRIMARY KEY, opener TEXT NOT NULL, addressee TEXT NOT NULL) WITHOUT ROWID;

@@ -151,6 +151,48 @@ fn a_damaged_store_is_set_aside_and_refilled_from_the_members() {
     }
 }
 
+/// As a move to another file system does.
+fn move_by_copying(site: &Site) {
+    site.ok(&["stop"]);
+    copy(site, ".git/bus", ".git/moved");
+    fs::remove_dir_all(site.store()).and_then(|()| fs::rename(site.dir.join(".git/moved"), site.store())).unwrap();
+}
+
+#[test]
+fn a_moved_store_keeps_what_only_it_knew() {
+    let world = World::new();
+    let [alice, bob] = world.mesh(["alice", "bob"]);
+    bob.ok(&["lock", "released-offline"]);
+    alice.end_node(Signal::KILL);
+    bob.ok(&["unlock", "released-offline"]);
+    move_by_copying(&bob);
+    bob.ok(&["serve"]);
+    alice.ok(&["serve"]);
+    confirm(&bob, "own");
+    assert_eq!(alice.locks(), ["own bob"]);
+    bob.end_node(Signal::KILL);
+    alice.ok(&["lock", "unknown-to-bob"]);
+    move_by_copying(&alice);
+    eventually("they recover", || [alice.run(&["claim", "x"]).code, bob.run(&["claim", "y"]).code] == [0, 0]);
+    assert_eq!(bob.locks(), ["own bob", "unknown-to-bob alice"]);
+}
+
+#[test]
+fn a_backup_from_before_anyone_joined_finds_its_way_back() {
+    let world = World::new();
+    let ([alice], bob) = (world.mesh(["alice"]), world.clone_repo("bob"));
+    alice.ok(&["serve", "--bind", if cfg!(target_os = "linux") { "127.0.0.78" } else { "127.0.0.1" }, "--port", "0"]);
+    alice.ok(&["stop"]);
+    copy(&alice, ".git/bus", "../backup");
+    bob.ok(&["join", &alice.ticket(), "--name", "bob"]);
+    ["f", "g", "h"].iter().for_each(|path| confirm(&bob, path));
+    alice.end_node(Signal::KILL);
+    fs::remove_dir_all(alice.store()).and_then(|()| fs::rename(world.root.join("backup"), alice.store())).unwrap();
+    alice.sees(&["locks"], "bob");
+    confirm(&alice, "own");
+    alice.fails(1, &["lock", "f"], "locked by bob");
+}
+
 #[test]
 fn a_lone_node_goes_on_after_it_is_moved_by_copying() {
     let world = World::new();

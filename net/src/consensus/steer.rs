@@ -168,6 +168,10 @@ fn behind(metrics: &RaftMetrics<Types>) -> BTreeMap<NodeId, u64> {
 async fn act(shared: Arc<Shared>, action: Action, metrics: RaftMetrics<Types>) {
     let raft = &shared.raft;
     let change = match action {
+        // A former leader, or a candidate, has no other node's lease to get past.
+        Action::Campaign if !metrics.vote.committed || metrics.vote.leader_id.node_id == metrics.id => {
+            return drop(raft.trigger().elect(false).await);
+        }
         Action::Campaign => {
             // A transfer from the present vote skips the lease and the pre-vote.
             let request = TransferLeaderRequest::new(metrics.vote, metrics.id, None);

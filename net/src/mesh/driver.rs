@@ -62,7 +62,7 @@ pub(super) struct Driver {
     run: u64,
     swarm: Swarm<Behaviour>,
     topic: gossipsub::IdentTopic,
-    gate: Gate,
+    pub gate: Gate,
     links: LinkTable,
     book: AddressBook,
     announced: Vec<Multiaddr>,
@@ -310,7 +310,9 @@ impl Driver {
     }
 
     fn link(&mut self, id: ConnectionId, hello: Hello, streams: [Stream; 2]) {
-        let Some(Connection { key, quic, dialled, .. }) = self.connections.get(&id) else { return };
+        // It may have been removed while the greetings crossed.
+        let member = self.connections.get(&id).filter(|connection| self.gate.0.lock().is_member(&connection.key));
+        let Some(Connection { key, quic, dialled, .. }) = member else { return };
         let (node, dialled) = (key.id(), dialled.clone());
         self.redials.remove(key);
         let (link, traffic) = LinkHandle::start((node, id, *quic), &hello, streams, self.incoming.clone());

@@ -50,6 +50,7 @@ pub enum MeshError {
 pub struct Mesh {
     port: u16,
     links: LinkTable,
+    gate: gate::Gate,
     addresses: Arc<Mutex<Vec<Multiaddr>>>,
     commands: mpsc::UnboundedSender<Command>,
 }
@@ -62,8 +63,9 @@ impl Mesh {
         let (links, addresses) = (LinkTable::default(), Arc::default());
         let (mut driver, port) = Driver::new(config, links.clone(), Arc::clone(&addresses), incoming)?;
         driver.learn_own_addresses().await;
+        let gate = driver.gate.clone();
         tokio::spawn(driver.run(commanded));
-        Ok((Self { port, links, addresses, commands }, received))
+        Ok((Self { port, links, gate, addresses, commands }, received))
     }
 
     /// The port of both TCP and QUIC.
@@ -89,6 +91,10 @@ impl Transport for Mesh {
 
     fn extend_roster(&self, roster: Roster) {
         self.commands.send(Command::Roster(roster)).ok();
+    }
+
+    fn roster(&self) -> Roster {
+        self.gate.0.lock().clone()
     }
 
     fn addresses(&self) -> Vec<Multiaddr> {

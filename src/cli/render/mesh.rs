@@ -139,6 +139,11 @@ impl Render for Status {
     fn render(&self, page: &mut Page) {
         let you = self.agent.as_ref().map(|agent| format!("; you are {agent}")).unwrap_or_default();
         page.line(format_args!("Bus {}, node {} (process {}){you}", self.bus.id, self.node.id.short(), self.node.pid));
+        self.node.set_aside.iter().for_each(|path| {
+            page.alert(format_args!(
+                "A damaged database was set aside in {path}; delete it when you no longer need it."
+            ))
+        });
         page.line("");
         self.peers.render(page);
         if !self.claims.is_empty() {

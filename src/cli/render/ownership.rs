@@ -209,6 +209,9 @@ impl Render for Moved {
         let (to, locks) = (to.as_deref().unwrap_or("anyone"), count(contents.locks.len(), "lock"));
         if *status == HandoffStatus::Offered {
             page.line(format_args!("Offered {claim} with {locks} to {to} as {id}, for 30 minutes."));
+            if self.provisional {
+                page.alert("There is no quorum, so the offer is provisional, and only agents in reach see it for now.");
+            }
             if self.away {
                 page.alert(format_args!("{to} is away; `bus reject {id}` withdraws the offer."));
             }

@@ -42,12 +42,24 @@ impl Island {
     }
 
     fn run(&mut self, node: NodeId, op: Op) -> Result<Outcome> {
-        let mut saw: BTreeMap<NodeId, u64> = self.intents.iter().map(|intent| (intent.node(), intent.seq)).collect();
-        let seq = saw.remove(&node).unwrap_or(0) + 1;
+        let mut saw: BTreeMap<Stream, u64> = self.intents.iter().map(|intent| (intent.stream, intent.seq)).collect();
+        let (stream, near) = (Uid::derived(&[&node.0]), self.intents.iter().map(Intent::node).collect());
+        let seq = saw.remove(&stream).unwrap_or(0) + 1;
         let command = Command { id: Uid::derived(&[&node.0, &seq.to_le_bytes()]), node, clock: 0, time: 0, op };
         let Rehearsal { outcome, gained, lost, .. } =
             self.view.rehearse(self.now, &command, |node| self.nodes.contains(&node))?;
-        self.intents.push(Intent { command, seq, saw, base: self.base, at: self.now, gained, lost, told: Vec::new() });
+        self.intents.push(Intent {
+            command,
+            stream,
+            seq,
+            saw,
+            near,
+            base: self.base,
+            at: self.now,
+            gained,
+            lost,
+            told: Vec::new(),
+        });
         Ok(outcome)
     }
 
@@ -157,6 +169,35 @@ fn a_late_force_never_acts_on_a_holder_that_it_did_not_see() {
     assert!(
         matches!(&bench.events[..], [Event::Merged { agent, void, .. }] if agent == "a" && void[0].contains("went to c"))
     );
+}
+
+#[test]
+fn a_merge_reopens_no_claim_that_was_closed_meanwhile() {
+    let mut bench = three_nodes();
+    bench.on("a", claim("offered"));
+    bench.on("a", offer("h1", "offered", Some("b")));
+    bench.on("b", claim("own"));
+    let mut island = Island::of(&bench, &["b"]);
+    island.act("b", Act::Accept { id: "h1".into() }).and(island.act("b", claim("own"))).unwrap();
+    ["offered", "own"]
+        .into_iter()
+        .for_each(|name| bench.on("a", Act::Unclaim { name: name.into(), status: meshbus_crdt::ClaimStatus::Done }));
+    bench.merge(&[&island], Merge::default());
+    assert_eq!(bench.ledger.open_claims().count(), 0);
+    assert!(
+        matches!(&bench.events[..], [Event::Merged { lost, void, .. }] if lost == &["claim offered"] && void.len() == 1)
+    );
+}
+
+#[test]
+fn a_place_taken_offline_for_a_lock_that_is_free_by_now_is_granted_with_a_notice() {
+    let mut bench = three_nodes();
+    bench.on("a", Act::Lock(request("f")));
+    let mut island = Island::of(&bench, &["b"]);
+    island.act("b", waiting("f")).unwrap();
+    bench.on("a", unlock("f", false));
+    bench.merge(&[&island], Merge::default());
+    assert!(matches!(&bench.events[..], [Event::LockAcquired { via: Some(_), .. }]));
 }
 
 #[test]

@@ -159,6 +159,7 @@ impl Node {
             pid: std::process::id(),
             version: wire::version().into(),
             addresses: self.transport.addresses(),
+            set_aside: self.store.set_aside(),
         }
     }
 

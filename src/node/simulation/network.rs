@@ -230,6 +230,11 @@ impl Transport for Socket {
         });
     }
 
+    /// Everyone who is not removed is let in here, so there is nothing to add to what the node knows.
+    fn roster(&self) -> Roster {
+        Roster::default()
+    }
+
     fn addresses(&self) -> Vec<Multiaddr> {
         Vec::new()
     }

@@ -171,6 +171,45 @@ fn five_split_two_and_three_and_each_contest_ends_with_one_holder_and_one_digest
 }
 
 #[test]
+fn voters_that_all_crashed_elect_as_soon_as_a_majority_is_back() {
+    story(&[1, 2, 3], async |mesh| {
+        mesh.shut_down();
+        tokio::join!(mesh.start(0), mesh.start(1));
+        assert!(mesh.confirms(0, "a").await);
+    });
+}
+
+#[test]
+fn a_lock_that_was_forced_while_its_holder_was_cut_off_is_not_given_back() {
+    story(&[1, 2], async |mesh| {
+        mesh.confirms(1, "f").await;
+        mesh.split(&[1]);
+        pass(4).await;
+        mesh.say(1, "still at it").await;
+        mesh.call(0, api::Unlock { targets: lock("f").targets, all: false, force: true }).await.unwrap();
+        mesh.heal();
+        pass(3).await;
+        assert!(mesh.locks(1).await.is_empty());
+    });
+}
+
+#[test]
+fn what_a_live_quorum_granted_before_it_met_a_forced_generation_is_kept_or_contested() {
+    story(&[1, 2, 3], async |mesh| {
+        mesh.split(&[2]);
+        pass(10).await;
+        mesh.call_as(2, "pat", api::Join { person: true, ..Default::default() }).await.unwrap();
+        mesh.call_as(2, "pat", api::RemovePeer { name: "node0".into(), force: true }).await.unwrap();
+        pass(4).await;
+        assert!(mesh.confirms(1, "kept").await && mesh.confirms(1, "both").await && mesh.confirms(2, "both").await);
+        mesh.heal();
+        pass(10).await;
+        assert_eq!(mesh.locks(1).await, ["both agent2", "kept agent1"]);
+        assert!(mesh.mail(1).await[0].body.contains("both: agent2 keeps it"));
+    });
+}
+
+#[test]
 fn promote_moves_the_lead() {
     story(&[1, 2, 3], async |mesh| {
         mesh.call(0, api::Promote { node: "node2".into() }).await.unwrap();
