@@ -71,6 +71,7 @@ const ROUNDS: &[(usize, &[&str])] = &[
             "-bob: join --name dave",
         ],
     ),
+    (30, &["-alice: status --json", "alice: peers promote {id}"]),
     (3, &["bob: events --verify", "bob: archive ../archive", "bob: import ../old"]),
     (3, &["carol: stop", "carol: serve"]),
 ];
@@ -125,7 +126,12 @@ impl Bus {
         let mut command = site.program(&site.program);
         let (took, out) = time(command.args(line.split(' ')));
         if let Ok(json) = serde_json::from_slice::<serde_json::Value>(&out) {
-            self.last_id = json["thread"].as_str().or(json["id"].as_str()).unwrap_or_default().into();
+            self.last_id = json["thread"]
+                .as_str()
+                .or(json["id"].as_str())
+                .or(json["node"]["id"].as_str())
+                .unwrap_or_default()
+                .into();
         }
         took
     }

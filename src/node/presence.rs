@@ -26,6 +26,7 @@ const WATCH_EVERY: Duration = Duration::from_secs(1);
 const SLEPT: u64 = 3000;
 /// How long, after a start or a sleep, a sole voter listens for what others did meanwhile.
 const LISTEN: u64 = 2000;
+const LISTEN_EVERY: Duration = Duration::from_millis(5);
 
 #[derive(Serialize, Deserialize)]
 struct Frame {
@@ -87,16 +88,6 @@ impl Presence {
             .flat_map(|heard| &heard.intents)
             .any(|(stream, last)| *last > state.last_intent(*stream))
     }
-
-    fn has_merged_everyone(&self, me: NodeId, ledger: &Ledger) -> bool {
-        let heard = self.heard.lock();
-        let merged = |node: NodeId| {
-            heard
-                .get(&node)
-                .is_some_and(|heard| heard.intents.iter().all(|(stream, last)| *last <= ledger.watermark(*stream)))
-        };
-        ledger.ranked_members().iter().all(|member| member.id == me || merged(member.id))
-    }
 }
 
 impl Node {
@@ -144,14 +135,20 @@ impl Node {
     pub(super) async fn listen_before_granting(&self) {
         let left = self.stay_awake().saturating_sub((self.clock.uptime)());
         if left > 0 && self.consensus.standing().borrow().voters.iter().eq([&self.id]) {
-            let mut changes = self.replica.changes();
             let heard_all = async {
-                while !self.presence.has_merged_everyone(self.id, &self.replica.confirmed())
-                    && changes.changed().await.is_ok()
-                {}
+                while !self.has_heard_everyone() {
+                    sleep(LISTEN_EVERY).await;
+                }
             };
             timeout(Duration::from_millis(left), heard_all).await.ok();
         }
+    }
+
+    fn has_heard_everyone(&self) -> bool {
+        let (heard, ledger) = (self.presence.heard(), self.replica.confirmed());
+        let is_merged = |heard: &Heard| heard.intents.iter().all(|(stream, last)| *last <= ledger.watermark(*stream));
+        let is_heard = |node: NodeId| self.consensus.agrees_with(node) && heard.get(&node).is_some_and(is_merged);
+        ledger.ranked_members().iter().all(|member| member.id == self.id || is_heard(member.id))
     }
 
     pub(super) async fn keep_watch(self: Arc<Self>) {

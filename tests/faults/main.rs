@@ -117,6 +117,24 @@ fn partitions_kills_and_suspends_never_give_two_holders_or_lose_a_write() {
     });
 }
 
+#[test]
+#[ignore = "needs root"]
+fn members_whose_addresses_have_all_changed_find_each_other_by_mdns() {
+    in_namespaces(|| {
+        let world = World::new();
+        let sites = hosts::<3>(&world).map(|site| site.with("BUS_MDNS", "1"));
+        for (host, site) in sites.iter().enumerate() {
+            site.ok(&["stop"]);
+            shell(&format!(
+                "ip -n h{host} addr flush dev eth0; ip -n h{host} addr add 10.78.0.{}/24 dev eth0",
+                host + 1
+            ));
+        }
+        sites.iter().for_each(|site| drop(site.ok(&["say", "all", "moved"])));
+        eventually("all hear each other", || sites.iter().all(|site| site.ok(&["chat"]).lines().count() == 3));
+    });
+}
+
 fn elections(sites: &[Site]) -> Vec<usize> {
     sites.iter().map(|site| site.read(".git/bus/node.log").matches("action=Campaign").count()).collect()
 }

@@ -176,6 +176,11 @@ impl Consensus {
         }
     }
 
+    /// Whether a linked member's commit point has been seen, and showed no loss in this node's log.
+    pub fn agrees_with(&self, node: NodeId) -> bool {
+        self.shared.wire.is_cleared(node)
+    }
+
     /// Sets the members, in order of rank.
     pub fn set_seats(&self, seats: Vec<Seat>) {
         self.stir(|heard| heard.seats = seats);

@@ -100,6 +100,10 @@ impl Wire {
         )
     }
 
+    pub fn is_cleared(&self, node: NodeId) -> bool {
+        self.calls.lock().cleared.contains(&node)
+    }
+
     pub fn set_cleared(&self, node: NodeId, cleared: bool) {
         let mut calls = self.calls.lock();
         calls.cleared.retain(|other| *other != node);

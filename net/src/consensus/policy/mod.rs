@@ -39,8 +39,11 @@ pub(super) type LogRank = Option<(u64, NodeId, u64)>;
 /// What each node tells the members that it is linked to, whenever it changes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Report {
-    /// Set by a voter that has no live leader, to how far its log goes.
+    /// Set by a node that has no live leader, to how far its log goes. Learners set it too, since
+    /// one may have been made a voter by an entry that it has yet to receive.
     pub leaderless: Option<(LogRank,)>,
+    /// It does not know itself for a voter, so it will not stand.
+    pub learner: bool,
     /// Set by a leader that cannot reach a majority.
     pub stranded: bool,
     /// It is stopping, and wants to hand on its vote.
@@ -157,7 +160,8 @@ impl Policy {
         let live = facts.live_leader();
         let leading = live == Some(facts.me);
         let report = Report {
-            leaderless: (live.is_none() && facts.votes(facts.me)).then_some((facts.log,)),
+            leaderless: live.is_none().then_some((facts.log,)),
+            learner: !facts.votes(facts.me),
             // Voters answer every heartbeat, so a leader can tell sooner than pings would.
             stranded: leading && !facts.majority(|node| facts.heard_within(node, LEADER_SILENCE * 2)),
             leaving: facts.leaving,
@@ -282,12 +286,15 @@ fn is_fit(facts: &Facts, node: NodeId) -> bool {
 /// Once a majority has lost the leader, the one with the longest log stands, since voters reject
 /// any other; rank settles a tie.
 fn is_successor(facts: &Facts, own: &Report) -> bool {
-    let log_of = |node: NodeId| if node == facts.me { own.leaderless } else { facts.report_of(node)?.leaderless };
+    let report_of = |node: NodeId| if node == facts.me { Some(own) } else { facts.report_of(node) };
+    let log_of = |node: NodeId| report_of(node)?.leaderless;
+    let would_stand = |node: &&NodeId| report_of(**node).is_some_and(|report| !report.learner);
     let rank = |node: NodeId| facts.seats.iter().position(|seat| seat.node == node).unwrap_or(usize::MAX);
     let candidates = facts
         .voters
         .iter()
         .flatten()
+        .filter(would_stand)
         .filter_map(|node| Some((log_of(*node)?, std::cmp::Reverse((rank(*node), *node)))));
     facts.majority(|node| log_of(node).is_some()) && candidates.max().is_some_and(|(_, best)| best.0.1 == facts.me)
 }

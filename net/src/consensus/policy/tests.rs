@@ -60,6 +60,14 @@ fn the_next_rank_campaigns_only_when_a_majority_has_lost_the_leader() {
 }
 
 #[test]
+fn a_voter_that_has_not_heard_of_its_vote_still_counts_towards_an_election() {
+    let unaware = Facts { leader: None, ..mesh(1, 0, &[1, 2], &[0]) };
+    let mut facts = Facts { leader: None, voters: vec![nodes(&[0]), nodes(&[1])], ..mesh(0, 0, &[1, 2], &[0]) };
+    *report(&mut facts, 1) = Policy::default().step(&unaware).report;
+    assert_eq!(action(&facts), Some(Action::Campaign));
+}
+
+#[test]
 fn silence_is_judged_by_the_round_trip() {
     let mut facts = mesh(1, 0, &[1, 2, 3], &[0, 1, 2]);
     facts.leader_silent = Some(Duration::from_millis(900));
