@@ -6,7 +6,5 @@ fn main() {
     // `main`, on every command, and that took longer than the command itself.
     if std::env::var("TARGET").is_ok_and(|target| target.ends_with("-linux-gnu")) {
         println!("cargo::rustc-link-arg-bins=-no-pie");
-        // With the unwinder linked in, there is one shared library fewer to load.
-        println!("cargo::rustc-link-arg-bins=-Wl,--push-state,--whole-archive,-l:libgcc_eh.a,--pop-state");
     }
 }
