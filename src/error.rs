@@ -26,6 +26,8 @@ pub enum ErrorKind {
     /// The caller's rank or role does not allow it.
     Denied,
     Ticket,
+    /// This clone has asked to join, and no member has approved it yet.
+    Unapproved,
     Unreachable,
     NoQuorum,
     Version,
@@ -79,7 +81,7 @@ impl Error {
     pub fn exit_code(&self) -> u8 {
         match self.kind {
             ErrorKind::Usage => 2,
-            ErrorKind::Timeout => 4,
+            ErrorKind::Timeout | ErrorKind::Unapproved => 4,
             ErrorKind::Unknown => 5,
             _ => 1,
         }

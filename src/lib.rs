@@ -25,6 +25,7 @@ mod error;
 mod ledger;
 mod node;
 mod project;
+mod relay;
 mod serial;
 mod store;
 mod text;

@@ -117,6 +117,11 @@ pub enum Event {
     NodeRemoved { node: String, name: String, actor: String },
     #[serde(rename = "node.promoted")]
     NodePromoted { node: String, name: String, actor: String },
+    /// These are of standing tickets, which any member redeems.
+    #[serde(rename = "ticket.issued")]
+    TicketIssued { node: String },
+    #[serde(rename = "ticket.revoked")]
+    TicketRevoked { node: String },
     #[serde(rename = "peer.joined")]
     PeerJoined { peer: String, rank: u32, host: String, cli: String },
     #[serde(rename = "peer.left")]

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{BusId, NodeId, NodeKey, PublicKey};
 
+const ADMISSION: &str = "bus admission";
+const REMOVAL: &str = "bus removal";
+
 /// A member's signed word that it let a key in. The founder admits itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Admission {
@@ -18,18 +21,42 @@ pub struct Admission {
 
 impl Admission {
     pub fn issue(bus: BusId, issuer: &NodeKey, key: PublicKey) -> Self {
-        Self { key, issuer: issuer.public(), signature: issuer.signing().sign(&statement(bus, key)).to_bytes() }
+        let signature = issuer.signing().sign(&statement(ADMISSION, bus, &key.0)).to_bytes();
+        Self { key, issuer: issuer.public(), signature }
     }
 
-    fn holds(&self, bus: BusId) -> bool {
-        let signature = Signature::from_bytes(&self.signature);
-        VerifyingKey::from_bytes(&self.issuer.0)
-            .is_ok_and(|issuer| issuer.verify_strict(&statement(bus, self.key), &signature).is_ok())
+    pub(crate) fn holds(&self, bus: BusId) -> bool {
+        verify(self.issuer, &statement(ADMISSION, bus, &self.key.0), &self.signature)
     }
 }
 
-fn statement(bus: BusId, key: PublicKey) -> Vec<u8> {
-    [b"bus admission".as_slice(), &bus.0, &key.0].concat()
+/// A member's signed word that a node was removed, which a relay can pass on but not make up.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Removal {
+    pub node: NodeId,
+    witness: PublicKey,
+    #[serde(with = "serde_bytes")]
+    signature: [u8; 64],
+}
+
+impl Removal {
+    pub(crate) fn attest(bus: BusId, witness: &NodeKey, node: NodeId) -> Self {
+        let signature = witness.signing().sign(&statement(REMOVAL, bus, &node.0)).to_bytes();
+        Self { node, witness: witness.public(), signature }
+    }
+
+    pub(crate) fn holds(&self, bus: BusId, roster: &Roster) -> bool {
+        roster.is_member(&self.witness) && verify(self.witness, &statement(REMOVAL, bus, &self.node.0), &self.signature)
+    }
+}
+
+fn statement(label: &str, bus: BusId, subject: &[u8]) -> Vec<u8> {
+    [label.as_bytes(), &bus.0, subject].concat()
+}
+
+fn verify(signer: PublicKey, statement: &[u8], signature: &[u8; 64]) -> bool {
+    VerifyingKey::from_bytes(&signer.0)
+        .is_ok_and(|signer| signer.verify_strict(statement, &Signature::from_bytes(signature)).is_ok())
 }
 
 /// Every admission that a node knows of, and which of those nodes were removed since.
@@ -59,24 +86,27 @@ impl Roster {
     }
 
     /// The admissions from `node` back to the founder.
-    pub(crate) fn chain(&self, node: NodeId) -> Vec<Admission> {
+    pub fn chain(&self, node: NodeId) -> Vec<Admission> {
         let up =
             |admission: &&Admission| self.admitted.get(&admission.issuer.id()).filter(|next| next.key != admission.key);
         std::iter::successors(self.admitted.get(&node), up).take(self.admitted.len()).cloned().collect()
     }
 
     /// Whether `chain` leads from `key` to a current member without passing a removed node.
-    pub(crate) fn vouches(&self, bus: BusId, mut key: PublicKey, chain: &[Admission]) -> bool {
-        for admission in chain {
-            if admission.key != key || self.removed.contains(&key.id()) || !admission.holds(bus) {
-                return false;
-            }
-            key = admission.issuer;
-            if self.is_member(&key) {
-                return true;
-            }
-        }
-        false
+    pub fn vouches(&self, bus: BusId, key: PublicKey, chain: &[Admission]) -> bool {
+        let Some(last) = chain.iter().position(|admission| self.is_member(&admission.issuer)) else { return false };
+        let chain = &chain[..=last];
+        chain[0].key == key
+            && chain.windows(2).all(|pair| pair[0].issuer == pair[1].key)
+            && chain.iter().all(|admission| !self.removed.contains(&admission.key.id()))
+            // From the member's end, so that a forgery costs one check.
+            && chain.iter().rev().all(|admission| admission.holds(bus))
+    }
+
+    /// The roster of the founder alone, if `chain` ends with the admission that founded `bus`.
+    pub(crate) fn of_founder(bus: BusId, chain: &[Admission]) -> Option<Self> {
+        let first = chain.last().filter(|first| first.issuer == first.key && BusId::founded_by(first.key) == bus)?;
+        first.holds(bus).then(|| Self { admitted: [(first.key.id(), first.clone())].into(), removed: BTreeSet::new() })
     }
 }
 
@@ -116,6 +146,26 @@ mod tests {
             known.removed.insert(key(removed).id());
             assert!(!known.vouches(BUS, key(3), &chain));
         }
+    }
+
+    #[test]
+    fn only_its_founder_can_found_a_bus() {
+        let bus = BusId::founded_by(key(0));
+        let founding = |node: u8| [Admission::issue(bus, &NodeKey([node; 32]), key(node))];
+        assert!(Roster::of_founder(bus, &founding(0)).unwrap().vouches(bus, key(0), &founding(0)));
+        assert_eq!(Roster::of_founder(bus, &founding(9)), None);
+        assert_eq!(
+            Roster::of_founder(bus, &[Admission { key: key(0), issuer: key(0), ..founding(9)[0].clone() }]),
+            None
+        );
+    }
+
+    #[test]
+    fn only_a_member_can_attest_a_removal() {
+        let attested = |witness: u8| Removal::attest(BUS, &NodeKey([witness; 32]), key(1).id());
+        assert!(attested(0).holds(BUS, &roster(2)));
+        assert!(!attested(9).holds(BUS, &roster(2)));
+        assert!(!Removal { node: key(0).id(), ..attested(0) }.holds(BUS, &roster(2)));
     }
 
     #[test]

@@ -7,6 +7,9 @@ use ed25519_dalek::SigningKey;
 use libp2p::PeerId;
 use libp2p::identity::{self, ed25519};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use sha2::{Digest, Sha256};
+
+use crate::Secret;
 
 /// Bytes from the operating system's generator.
 pub fn random<const N: usize>() -> [u8; N] {
@@ -84,6 +87,28 @@ byte_string!(
     /// The start of a node's public key, which is also its Raft id.
     NodeId, 8
 );
+
+byte_string!(
+    /// The hash of a ticket's secret. It admits nobody, and earns a short circuit through a relay.
+    Pass, 16
+);
+
+fn labelled_hash(label: &str, bytes: &[u8]) -> [u8; 16] {
+    *Sha256::new().chain_update(label).chain_update(bytes).finalize().first_chunk().expect("a digest is longer")
+}
+
+impl BusId {
+    /// The id names the founder's key, so whoever knows it can check a chain of admissions.
+    pub fn founded_by(founder: PublicKey) -> Self {
+        Self(labelled_hash("bus id", &founder.0))
+    }
+}
+
+impl Pass {
+    pub fn of(secret: &Secret) -> Self {
+        Self(labelled_hash("bus pass", secret))
+    }
+}
 
 impl NodeId {
     /// The form that people read and type.

@@ -1,8 +1,10 @@
 //! The network of a bus: who is a member, links between members, and consensus over those links.
 //!
 //! Nothing here knows what is being agreed on or gossiped. [`Mesh`] is the libp2p
-//! [`Transport`]; [`consensus`] runs over any transport and any state machine.
+//! [`Transport`]; [`consensus`] runs over any transport and any state machine. [`enrol`] gets a
+//! new node in, and a [`Relay`] joins members that cannot reach each other.
 
+mod address;
 mod admission;
 pub mod codec;
 pub mod consensus;
@@ -11,11 +13,15 @@ mod mesh;
 mod ticket;
 mod transport;
 
-pub use admission::{Admission, Roster};
+pub use address::{Carrier, Host, HostError, RelayAddress, RelayAddressError, Scope};
+pub use admission::{Admission, Removal, Roster};
 #[cfg(feature = "simulation")]
 pub use id::seed_this_thread;
-pub use id::{BusId, NodeId, NodeKey, PublicKey, random};
+pub use id::{BusId, NodeId, NodeKey, Pass, PublicKey, random};
 pub use libp2p::Multiaddr;
-pub use mesh::{AddressBook, JoinError, Mesh, MeshConfig, MeshError, Refusal, redeem};
+pub use mesh::{
+    AddressBook, Approach, Crowd, JoinError, Listen, Mesh, MeshConfig, MeshError, Refusal, Relay, RelayConfig,
+    RelayList, Served, Welcome, enrol,
+};
 pub use ticket::{Secret, Ticket, TicketError};
-pub use transport::{Channel, Incoming, JoinAttempt, Link, Transport};
+pub use transport::{Channel, Incoming, JoinAttempt, Link, Route, Survey, Transport};

@@ -1,7 +1,8 @@
 //! The one word that lets a new node find an inviter and prove that it was invited.
 //!
-//! After `bus` and the format digit comes base32 of: bus id, issuer's key, secret, addresses
-//! (each after its length), and four bytes of SHA-256 to catch typing errors.
+//! After `bus` and the format digit comes base32 of: bus id, issuer's key, secret, a byte that is 1
+//! for a standing ticket, addresses (each after its length; a relay's ends with its key), and four
+//! bytes of SHA-256 to catch typing errors.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,7 +11,7 @@ use data_encoding::BASE32_NOPAD;
 use libp2p::Multiaddr;
 use sha2::{Digest, Sha256};
 
-use crate::{BusId, PublicKey};
+use crate::{BusId, PublicKey, RelayAddress};
 
 const PREFIX: &str = "BUS";
 const FORMAT: char = '1';
@@ -24,7 +25,12 @@ pub struct Ticket {
     pub bus: BusId,
     pub issuer: PublicKey,
     pub secret: Secret,
+    /// Any member redeems it, any number of times. Otherwise only its issuer does.
+    pub standing: bool,
+    /// The issuer's.
     pub addresses: Vec<Multiaddr>,
+    /// Relays, or members that can be reached, which lead to the issuer.
+    pub relays: Vec<RelayAddress>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -43,8 +49,8 @@ fn checksum(body: &[u8]) -> [u8; 4] {
 
 impl fmt::Display for Ticket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut body = [self.bus.0.as_slice(), &self.issuer.0, &self.secret].concat();
-        for address in &self.addresses {
+        let mut body = [self.bus.0.as_slice(), &self.issuer.0, &self.secret, &[self.standing.into()]].concat();
+        for address in self.addresses.iter().cloned().chain(self.relays.iter().map(RelayAddress::to_multiaddr)) {
             if let Ok(length) = u8::try_from(address.len()) {
                 body.push(length);
                 body.extend_from_slice(address.as_ref());
@@ -77,14 +83,20 @@ impl Ticket {
         let (body, _) = bytes.split_last_chunk().filter(|(body, sum)| checksum(body) == **sum)?;
         let (bus, rest) = body.split_first_chunk()?;
         let (issuer, rest) = rest.split_first_chunk()?;
-        let (secret, mut rest) = rest.split_first_chunk()?;
-        let mut addresses = Vec::new();
+        let (secret, rest) = rest.split_first_chunk()?;
+        let (&standing, mut rest) = rest.split_first()?;
+        let (mut addresses, mut relays) = (Vec::new(), Vec::new());
         while let Some((&length, tail)) = rest.split_first() {
             let (address, tail) = tail.split_at_checked(length.into())?;
-            addresses.push(Multiaddr::try_from(address.to_vec()).ok()?);
+            let address = Multiaddr::try_from(address.to_vec()).ok()?;
+            match RelayAddress::from_multiaddr(address.clone()) {
+                Some(relay) => relays.push(relay),
+                None => addresses.push(address),
+            }
             rest = tail;
         }
-        Some(Self { bus: BusId(*bus), issuer: PublicKey(*issuer), secret: *secret, addresses })
+        let (bus, issuer) = (BusId(*bus), PublicKey(*issuer));
+        Some(Self { bus, issuer, secret: *secret, standing: standing == 1, addresses, relays })
     }
 }
 
@@ -95,7 +107,9 @@ mod tests {
     fn ticket() -> Ticket {
         let addresses =
             vec!["/ip4/127.0.0.1/tcp/8977".parse().unwrap(), "/dns/example.org/udp/1/quic-v1".parse().unwrap()];
-        Ticket { bus: BusId([1; 16]), issuer: PublicKey([2; 32]), secret: [3; 16], addresses }
+        let address = "/ip4/192.0.2.1/tcp/8978".parse().unwrap();
+        let relays = vec![RelayAddress { key: crate::NodeKey([4; 32]).public(), address }];
+        Ticket { bus: BusId([1; 16]), issuer: PublicKey([2; 32]), secret: [3; 16], standing: true, addresses, relays }
     }
 
     #[test]

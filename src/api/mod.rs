@@ -3,16 +3,22 @@
 //! Lengths of time in requests are [`Duration`](std::time::Duration)s. In results, `time` is Unix
 //! milliseconds by the writer's clock. A result's JSON form is what `bus --json` prints.
 
+macro_rules! views {
+    ($($item:item)*) => { $(#[derive(Clone, Debug, Serialize, Deserialize)] $item)* };
+}
+
 mod convert;
+mod mesh;
 mod operation;
 mod view;
 pub(crate) mod wire;
 
+pub use mesh::*;
 pub use meshbus_crdt::{
     Capsule, Carried, ClaimDetails, ClaimStatus, Contest, Event, Finish, GitState, LockRef, Receipt, Record,
     Resolution, Thread, ThreadMessage, ThreadStatus, Uid,
 };
-pub use meshbus_net::{BusId, NodeId};
+pub use meshbus_net::{BusId, Carrier, Multiaddr, NodeId, RelayAddress, Scope};
 pub use operation::*;
 pub use view::*;
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::mesh::*;
 use super::view::*;
 use super::{Capsule, ClaimStatus, Handoff, ImportedClaim, LockRef, Record, Target, Uid};
 
@@ -41,6 +42,7 @@ macro_rules! operations {
         /// Any operation.
         #[derive(Clone, Debug, Serialize, Deserialize)]
         #[serde(rename_all = "snake_case")]
+        #[allow(clippy::large_enum_variant, reason = "there is one at a time, and boxing would burden every caller")]
         pub enum Request { $($name($name)),* }
 
         /// The result of the [`Request`] of the same name.
@@ -70,11 +72,21 @@ operations! {
     } -> Joined;
     /// Goes offline, dropping locks, places in the queue and offers. Claims stay.
     write Leave {} -> Released;
-    /// Makes a ticket; by default for one use within a day.
-    write Invite { uses: Option<u32>, ttl: Option<Duration> } -> Invitation;
-    /// Revokes one of this node's tickets, or with none, all of them.
+    /// Makes a ticket; by default for one use within a day. [`Client::invite`](crate::Client::invite) also writes a standing one to `.bus/mesh.json`.
+    write Invite {
+        uses: Option<u32>,
+        ttl: Option<Duration>,
+        /// Any member redeems it, any number of times, and by default for ever.
+        standing: bool,
+    } -> Invitation;
+    /// Revokes one of this node's tickets or a standing one, or with none, all of this node's.
     write Revoke { ticket: Option<String> } -> Revoked;
-    read ListPeers {} -> Peers;
+    /// With `links`, also says who is linked to whom.
+    read ListPeers { links: bool } -> Peers;
+    /// Admits the node that asked to join with this code.
+    write Approve { code: String } -> PeerChanged;
+    /// How each member and relay is reached, or why it is not.
+    read GetNetwork {} -> Network;
     /// Removes an agent or a node. For the host or a person. With `force`, a person removes a node
     /// even without a quorum, which starts a new generation.
     write RemovePeer { name: String, force: bool } -> PeerChanged;

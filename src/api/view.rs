@@ -1,13 +1,11 @@
 //! The results.
 
-use meshbus_net::Multiaddr;
 use serde::{Deserialize, Serialize};
 
-use super::{BusId, ClaimDetails, ClaimStatus, Handoff, HandoffStatus, LockRef, NodeId, Thread, ThreadStatus, Uid};
-
-macro_rules! views {
-    ($($item:item)*) => { $(#[derive(Clone, Debug, Serialize, Deserialize)] $item)* };
-}
+use super::{
+    BusId, ClaimDetails, ClaimStatus, Handoff, HandoffStatus, JoinRequest, LockRef, Multiaddr, NodeId, Peers, Thread,
+    ThreadStatus, Uid,
+};
 
 views! {
     pub struct Joined {
@@ -23,8 +21,9 @@ views! {
 
     pub struct Invitation {
         pub ticket: String,
-        pub uses: u32,
-        pub ttl_seconds: u64,
+        /// These are none where there is no limit.
+        pub uses: Option<u32>,
+        pub ttl_seconds: Option<u64>,
     }
 
     pub struct Revoked {
@@ -41,44 +40,6 @@ views! {
         pub host: bool,
         pub person: bool,
         pub quiet_seconds: u64,
-    }
-
-    #[derive(Copy, PartialEq, Eq)]
-    #[serde(rename_all = "snake_case")]
-    pub enum Role { Leader, Voter, Learner }
-
-    #[derive(Copy, PartialEq, Eq)]
-    #[serde(rename_all = "snake_case")]
-    pub enum LinkPath { Direct, Relay }
-
-    pub struct NodeView {
-        pub id: NodeId,
-        pub name: String,
-        pub rank: usize,
-        pub role: Role,
-        pub online: bool,
-        #[serde(rename = "self")]
-        pub is_self: bool,
-        /// None for this node, and for one with no link.
-        pub path: Option<LinkPath>,
-        pub transport: Option<String>,
-        pub rtt_ms: Option<f64>,
-        pub version: Option<String>,
-    }
-
-    pub struct Peers {
-        pub leader: Option<NodeId>,
-        pub quorum: bool,
-        pub nodes: Vec<NodeView>,
-        pub agents: Vec<AgentView>,
-    }
-
-    pub struct PeerChanged {
-        pub name: String,
-        /// Set when it was a node and not an agent.
-        pub node: Option<NodeId>,
-        /// Set when it took a forced recovery.
-        pub generation: Option<u32>,
     }
 
     pub struct BusView {
@@ -275,6 +236,8 @@ views! {
         pub offers: Vec<HandoffSummary>,
         /// The agent's undecided blocking threads.
         pub threads: Vec<ThreadSummary>,
+        /// A few of the strangers that ask to join.
+        pub join_requests: Vec<JoinRequest>,
         pub changes: Vec<Change>,
         pub board: Vec<BoardEntry>,
         pub chat: Vec<Message>,

@@ -34,7 +34,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
-    /// Join as an agent; without a ticket, in a project with no bus, found one
+    /// Join as an agent: by ticket, else by .bus/mesh.json, else by founding a bus
     Join {
         /// From `bus invite` in a member's clone
         ticket: Option<String>,
@@ -50,6 +50,9 @@ pub enum Command {
         /// The same as TICKET
         #[arg(long, value_name = "TICKET", conflicts_with = "ticket")]
         hub: Option<String>,
+        /// How long to wait for a member's approval; a bare number is seconds [default: 10m on a terminal, else 0]
+        #[arg(long, value_parser = seconds, value_name = "TIME")]
+        timeout: Option<Duration>,
     },
     /// Print a ticket that lets another clone join
     #[command(args_conflicts_with_subcommands = true)]
@@ -57,16 +60,23 @@ pub enum Command {
         /// How many clones may use it [default: 1]
         #[arg(long, value_name = "N")]
         uses: Option<u32>,
-        /// How long it lasts; a bare number is minutes [default: 1d]
+        /// How long it lasts; a bare number is minutes [default: 1d; with --commit, until revoked]
         #[arg(long, value_parser = minutes, value_name = "TIME")]
         ttl: Option<Duration>,
+        /// Put a reusable one in .bus/mesh.json, so that whoever can read the repository can join
+        #[arg(long, conflicts_with = "uses")]
+        commit: bool,
         #[command(subcommand)]
         action: Option<InviteAction>,
     },
     /// Go offline, dropping your locks, queue places and offers; claims stay
     Leave,
     /// Show the nodes and agents
+    #[command(args_conflicts_with_subcommands = true)]
     Peers {
+        /// Draw who is linked to whom, for Graphviz
+        #[arg(long)]
+        dot: bool,
         #[command(subcommand)]
         action: Option<PeersAction>,
     },
@@ -337,13 +347,19 @@ pub enum Command {
         /// Stay attached, as under a service manager
         #[arg(long)]
         foreground: bool,
-        /// For TCP and QUIC [default: 8977, or a free one]
+        /// For TCP, QUIC and WebSocket [default: 8977, or a free one]
         #[arg(long)]
         port: Option<u16>,
-        /// A name or address at which others reach this machine
+        /// Where others reach this machine: NAME, NAME:PORT or a tunnel's URL
         #[arg(long)]
         host: Option<String>,
-        /// Listen on this address only [default: 0.0.0.0]
+        /// Give the whole bus a relay, by the address that `bus relay` prints
+        #[arg(long, value_name = "ADDRESS")]
+        relay: Vec<String>,
+        /// Take a relay from the whole bus
+        #[arg(long, value_name = "ID")]
+        drop_relay: Vec<String>,
+        /// Listen on this address only [default: all]
         #[arg(long, value_name = "IP")]
         bind: Option<IpAddr>,
         /// Keep a new bus's state under DIR
@@ -358,6 +374,29 @@ pub enum Command {
     },
     /// Stop this clone's node; any other command starts it again
     Stop,
+    /// Run a relay, which joins members that cannot reach each other and holds no bus data
+    Relay {
+        /// Where members reach this machine: NAME, NAME:PORT or a tunnel's URL
+        #[arg(long)]
+        host: Option<String>,
+        /// For TCP, QUIC and WebSocket [default: 8978]
+        #[arg(long)]
+        port: Option<u16>,
+        /// The buses to serve [default: the first that comes; remembered]
+        #[arg(long, value_name = "BUS_ID", num_args = 1..)]
+        allow: Vec<String>,
+        /// Listen on this address only [default: all]
+        #[arg(long, value_name = "IP")]
+        bind: Option<IpAddr>,
+        /// Keep its key and the lists of members under DIR [default: the user's state directory]
+        #[arg(long)]
+        dir: Option<PathBuf>,
+    },
+    /// Show how members are reached, or how to reach more
+    Net {
+        #[command(subcommand)]
+        action: Option<NetAction>,
+    },
     /// Run as the background node of a store
     #[command(hide = true)]
     Node { store: PathBuf },
@@ -365,12 +404,22 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum InviteAction {
-    /// Revoke a ticket of this node's, or all of them
+    /// Revoke a ticket, or with none, all of this node's and the committed one
     Revoke { ticket: Option<String> },
 }
 
 #[derive(Subcommand)]
+pub enum NetAction {
+    /// Say how each member is reached, and why one is not
+    Status,
+    /// Print the steps that fit this machine; it installs and changes nothing
+    Setup,
+}
+
+#[derive(Subcommand)]
 pub enum PeersAction {
+    /// Admit a node that asked to join, by the code that its owner gave you
+    Approve { code: String },
     /// Remove an agent or a node, as the host or a person
     Rm {
         #[arg(value_name = "AGENT|NODE")]

@@ -1,19 +1,23 @@
 //! Turns each command into its operation.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-use super::args::{BoardAction, Cli, Command, InviteAction, PeersAction};
-use super::render::{Changed, Listed, Patch, Serving, Stopped};
+use super::args::{BoardAction, Cli, Command, InviteAction, NetAction, PeersAction};
+use super::render::{Changed, Drawing, Listed, Patch, Relaying, Serving, Stopped};
 use super::values::{body, list};
 use super::{Printer, complain, write_out};
 use crate::api::{self, *};
 use crate::node::process;
 use crate::store::StoreDir;
 use crate::text::{fold, trim};
-use crate::{Client, Result};
+use crate::{Client, Error, ErrorKind, Result, relay};
 
 const LOCKS_SHOWN: usize = 100;
+/// How long a person at a terminal waits for approval, and how often the members are asked.
+const APPROVAL_PATIENCE: Duration = Duration::from_secs(600);
+const ASK_EVERY: Duration = Duration::from_secs(1);
 
 pub fn run(Cli { directory, agent, command, .. }: Cli, printer: &mut Printer) -> Result<()> {
     let directory: PathBuf = std::iter::once(".".into()).chain(directory).collect();
@@ -34,19 +38,26 @@ fn addressee(name: String, everybody: &str) -> Option<String> {
 
 fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<bool> {
     match command {
-        Command::Join { ticket, name, person, cli, hub } => {
-            out.show(&bus.join(ticket.or(hub).as_deref(), Join { name, cli, person })?)
+        Command::Join { ticket, name, person, cli, hub, timeout } => {
+            let (ticket, join) = (ticket.or(hub), Join { name, cli, person });
+            out.show(&until_approved(timeout, || bus.join(ticket.as_deref(), join.clone()))?)
         }
         Command::Invite { action: Some(InviteAction::Revoke { ticket }), .. } => {
-            out.show(&bus.call(Revoke { ticket })?)
+            out.show(&bus.revoke(Revoke { ticket })?)
         }
-        Command::Invite { uses, ttl, action: None } => out.show(&bus.call(Invite { uses, ttl })?),
+        Command::Invite { uses, ttl, commit, action: None } => {
+            out.show(&bus.invite(Invite { uses, ttl, standing: commit })?)
+        }
         Command::Leave => out.show(&Changed("Left the bus; your claims stay yours", bus.call(Leave {})?)),
-        Command::Peers { action: None } => out.show(&bus.call(ListPeers {})?),
-        Command::Peers { action: Some(PeersAction::Rm { name, force }) } => {
+        Command::Peers { action: None, dot: false } => out.show(&bus.call(ListPeers::default())?),
+        Command::Peers { action: None, dot: true } => out.show(&Drawing(bus.call(ListPeers { links: true })?)),
+        Command::Peers { action: Some(PeersAction::Approve { code }), .. } => {
+            out.show(&Changed("Admitted", bus.call(Approve { code })?))
+        }
+        Command::Peers { action: Some(PeersAction::Rm { name, force }), .. } => {
             out.show(&Changed("Removed", bus.call(RemovePeer { name, force })?))
         }
-        Command::Peers { action: Some(PeersAction::Promote { node }) } => {
+        Command::Peers { action: Some(PeersAction::Promote { node }), .. } => {
             out.show(&Changed("Promoted", bus.call(Promote { node })?))
         }
         Command::Status => out.show(&bus.call(GetStatus {})?),
@@ -145,20 +156,56 @@ fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<bool
         Command::Archive { dir } => out.show(&bus.archive(dir)?),
         Command::Import { dir } => out.show(&bus.import(dir)?),
 
-        Command::Serve { foreground, port, host, bind, dir, no_mdns, mdns } => {
-            let settings = Settings { port, host, bind, mdns: (mdns || no_mdns).then_some(mdns) };
+        Command::Serve { foreground, port, host, relay, drop_relay, bind, dir, no_mdns, mdns } => {
+            let settings = Settings {
+                port,
+                host,
+                bind,
+                mdns: (mdns || no_mdns).then_some(mdns),
+                relays: relay,
+                drop_relays: drop_relay,
+            };
             if !foreground {
                 let (status, founded) = bus.serve(settings, dir.as_deref())?;
-                return out.show(&Serving { bus: status.bus, node: status.node, founded });
+                return out.show(&Serving { bus: status.bus, node: status.node, founded, relays: status.peers.relays });
             }
             let start = |bus: &mut Client, founded| {
-                let ready = |id, node| drop(out.show(&Serving { bus: BusView { id }, node, founded }));
+                let ready =
+                    |id, node| drop(out.show(&Serving { bus: BusView { id }, node, founded, relays: Vec::new() }));
                 process::run_foreground(bus.store().clone(), ready).map(|()| true)
             };
             bus.with_settings(settings, dir.as_deref(), start)
         }
         Command::Stop => out.show(&Stopped { stopped: bus.stop()? }),
+        Command::Relay { host, port, allow, bind, dir } => {
+            let options = relay::Options {
+                settings: Settings { port, host, bind, ..Settings::default() },
+                allow: list(&allow),
+                dir,
+            };
+            relay::run(options, |address| drop(out.show(&Relaying { address: address.clone() }))).map(|()| true)
+        }
+        Command::Net { action: None | Some(NetAction::Status) } => out.show(&bus.call(GetNetwork {})?),
+        Command::Net { action: Some(NetAction::Setup) } => out.show(&bus.network_setup()?),
         Command::Node { store } => process::run_detached(StoreDir::new(store)).map(|()| true),
+    }
+}
+
+/// A program sees output only when the command ends, so unless it says otherwise it gets the code at once.
+fn until_approved(timeout: Option<Duration>, mut join: impl FnMut() -> Result<Joined>) -> Result<Joined> {
+    let patience = timeout.unwrap_or(if io::stderr().is_terminal() { APPROVAL_PATIENCE } else { Duration::ZERO });
+    let (started, mut has_told) = (Instant::now(), false);
+    loop {
+        match join() {
+            Err(error) if error.kind == ErrorKind::Unapproved && started.elapsed() < patience => {
+                if !std::mem::replace(&mut has_told, true) {
+                    let hint = error.hint.split(',').next().unwrap_or_default().into();
+                    complain("waiting", &Error { hint, ..error });
+                }
+                std::thread::sleep(ASK_EVERY);
+            }
+            outcome => return outcome,
+        }
     }
 }
 

@@ -1,42 +1,30 @@
-//! Puts a clone on a bus: by founding one, or by redeeming a ticket.
+//! Puts a clone on a bus: by founding one, by a ticket, or by `.bus/mesh.json`.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::time::Duration;
 
-use meshbus_net::codec::{decode, encode};
-use meshbus_net::{AddressBook, Admission, BusId, JoinError, NodeKey, Refusal, Roster, Ticket, TicketError, random};
+use meshbus_net::codec::encode;
+use meshbus_net::{AddressBook, Admission, Approach, BusId, JoinError, NodeKey, Refusal, Roster, Ticket, Welcome};
 
-use super::{Client, launch};
-use crate::api::{GetStatus, Join, Joined, Settings, Status};
+use super::Client;
+use super::tickets::{ASK_AGAIN, parse_ticket};
+use crate::api::{GetStatus, Invite, Join, Joined, Settings};
 use crate::error::Context;
-use crate::node::machine;
+use crate::node::{approval_code, machine};
+use crate::project::Project;
 use crate::project::mesh_file::MeshFile;
-use crate::store::{Identity, StoreDir};
+use crate::store::{Identity, Remembered, StoreDir};
 use crate::{Error, ErrorKind, Result, text};
 
-const ASK_AGAIN: &str = "ask a member to run `bus invite`, and copy the whole ticket";
-
-pub(crate) fn parse_ticket(text: &str) -> Result<Ticket> {
-    if ["http://", "https://"].iter().any(|scheme| text::fold(text::trim(text)).starts_with(scheme)) {
-        return Err(Error::new(
-            ErrorKind::Ticket,
-            "this is the address of an agent-bus hub, and bus has no hub",
-            "on the hub's machine run `bus join --name NAME`, `bus import .bus` and `bus invite`; then here, `bus join TICKET`",
-        ));
-    }
-    text.parse().map_err(|error: TicketError| {
-        let hint = match error {
-            TicketError::Newer => "upgrade bus",
-            TicketError::NotATicket => "to choose a name, use --name; for a ticket, ask a member to run `bus invite`",
-            TicketError::Damaged => ASK_AGAIN,
-        };
-        Error::new(ErrorKind::Ticket, error.to_string(), hint)
-    })
-}
+/// The life of the ticket that one of a user's clones makes for another.
+const SIBLING_TICKET: Duration = Duration::from_secs(60);
 
 impl Client {
-    /// Joins as an agent. A clone that is on no bus first joins the ticket's, or else founds one.
-    /// A ticket for another bus switches to it, and sets the old store aside.
+    /// Joins as an agent. A clone that is on no bus first joins the ticket's, or else the one in
+    /// `.bus/mesh.json`, or else founds one. A ticket for another bus switches to it, and sets the old store aside.
+    ///
+    /// An error of kind [`Unapproved`](ErrorKind::Unapproved) gives a code for a member to approve. Call again after that.
     pub fn join(&mut self, ticket: Option<&str>, join: Join) -> Result<Joined> {
         let ticket = ticket.map(parse_ticket).transpose()?;
         let caller = &self.caller;
@@ -47,9 +35,10 @@ impl Client {
             .map(|name| text::agent_name(name))
             .transpose()?;
         crate::node::check_person(&join, caller)?;
+        let settings = Remembered::read(self.project.store())?.settings;
         let (founded, set_aside) = match ticket {
-            Some(ticket) => (false, self.redeem(&ticket)?),
-            None => (self.found_if_needed()?, None),
+            Some(ticket) => (false, self.redeem(&ticket, &settings)?),
+            None => (self.enrol_if_needed(&settings)?, None),
         };
         self.caller.default_name = Some(self.project.default_name());
         let joined = self.call(join);
@@ -60,76 +49,8 @@ impl Client {
         Ok(joined)
     }
 
-    /// Runs the node with `settings`, which are remembered; if there is no bus, founds one and
-    /// returns true. With `dir`, a new store is kept there.
-    pub fn serve(&mut self, settings: Settings, dir: Option<&Path>) -> Result<(Status, bool)> {
-        self.with_settings(settings, dir, |client, founded| Ok((client.call(GetStatus {})?, founded)))
-    }
-
-    /// [`serve`](Self::serve), with `start` to run the node.
-    pub(crate) fn with_settings<T>(
-        &mut self,
-        settings: Settings,
-        dir: Option<&Path>,
-        start: impl FnOnce(&mut Self, bool) -> Result<T>,
-    ) -> Result<T> {
-        if let Some(host) = settings.host.as_ref().filter(|host| host.parse::<std::net::IpAddr>().is_err())
-            && !host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
-        {
-            return Err(Error::invalid(
-                format!("{host:?} is not a host name or an address"),
-                "give it bare, and the port with --port",
-            ));
-        }
-        dir.map(|dir| self.keep_store_in(dir)).transpose()?;
-        let founded = self.found_if_needed()?;
-        let before = Settings::read(self.project.store())?;
-        let settings = settings.over(&before);
-        if settings != before {
-            settings.write(self.project.store())?;
-            self.stop()?;
-        }
-        let started = start(self, founded);
-        // A port that cannot be had must not keep every later command from starting the node.
-        if started.as_ref().is_err_and(|error| error.kind == ErrorKind::Conflict) {
-            before.write(self.project.store())?;
-        }
-        started
-    }
-
-    /// Stops the clone's node; the next call starts it again. False if it was not running.
-    pub fn stop(&mut self) -> Result<bool> {
-        self.connection = None;
-        if !self.project.store().is_joined() {
-            return Err(launch::not_joined());
-        }
-        launch::stop(self.project.store())
-    }
-
-    pub(crate) fn store(&self) -> &StoreDir {
-        self.project.store()
-    }
-
-    /// The usual place of the store becomes a link, so that later commands need no option.
-    fn keep_store_in(&self, dir: &Path) -> Result<()> {
-        let (usual, chosen) = (self.project.store().path(), StoreDir::new(self.project.cwd().join(dir).join("local")));
-        if chosen.path() == usual
-            || fs::canonicalize(usual).is_ok_and(|now| fs::canonicalize(chosen.path()).is_ok_and(|new| new == now))
-        {
-            return Ok(());
-        }
-        if self.project.store().is_joined() {
-            let message = format!("this clone already keeps its state in {}", usual.display());
-            return Err(Error::invalid(message, "leave out --dir"));
-        }
-        chosen.create()?;
-        fs::remove_dir_all(usual).ok();
-        let linked = fs::create_dir_all(usual.parent().unwrap_or(usual))
-            .and_then(|()| std::os::unix::fs::symlink(chosen.path(), usual));
-        linked.context(format_args!("link {}", usual.display()))
-    }
-
-    fn found_if_needed(&self) -> Result<bool> {
+    /// True if it founded a bus.
+    pub(super) fn enrol_if_needed(&self, settings: &Settings) -> Result<bool> {
         let store = self.project.store();
         if store.is_joined() {
             return Ok(false);
@@ -139,24 +60,53 @@ impl Client {
         if store.is_joined() {
             return Ok(false);
         }
-        if let Some(MeshFile { bus, .. }) = MeshFile::read(&self.project)? {
-            return Err(Error::new(
-                ErrorKind::NotJoined,
-                format!("this repository has a bus already ({bus}, in .bus/mesh.json), and this clone is not a member"),
-                "ask a member to run `bus invite`, then run `bus join TICKET`; to found a new bus instead, delete .bus/mesh.json",
-            ));
+        if let Some(file) = MeshFile::read(&self.project)? {
+            let identity = self.find_bus(&file, settings)?;
+            return self.settle_in(&identity).map(|()| false);
         }
-        let (bus, key, mut roster) = (BusId(random()), NodeKey::generate(), Roster::default());
+        let (key, mut roster) = (NodeKey::generate(), Roster::default());
+        let (bus, mesh_file) = (BusId::founded_by(key.public()), MeshFile::new(key.public()));
         roster.admit(Admission::issue(bus, &key, key.public()));
-        let mesh_file = MeshFile::new(bus, key.public());
         Identity::new(bus, key, machine::profile(self.project.default_name())?, roster, AddressBook::default())
             .write(store)?;
         mesh_file.write(&self.project)?;
         Ok(true)
     }
 
+    /// Tries the user's other clones on this machine, then a committed ticket, then the members on the LAN.
+    fn find_bus(&self, file: &MeshFile, settings: &Settings) -> Result<Identity> {
+        let mut refusal = None;
+        for ticket in machine::clones_on(file.bus).into_iter().filter_map(|store| self.ticket_from(store).ok()) {
+            match self.apply_to(file.bus, Some(&ticket), settings) {
+                Ok(identity) => return Ok(identity),
+                Err(error) => refusal = Some(error),
+            }
+        }
+        if let Some(mut ticket) = file.ticket()? {
+            ticket.relays.retain(|old| file.relays.iter().all(|relay| relay.key != old.key));
+            ticket.relays.extend(file.relays.iter().cloned());
+            match self.apply_to(file.bus, Some(&ticket), settings) {
+                Err(error) if error.kind == ErrorKind::Ticket => {
+                    let message = format!("the ticket in .bus/mesh.json was refused: {error}");
+                    return self.apply_to(file.bus, None, settings).map_err(|knock| match knock.kind {
+                        ErrorKind::Unapproved => knock,
+                        _ => Error { message, ..error },
+                    });
+                }
+                outcome => return outcome,
+            }
+        }
+        refusal.map_or_else(|| self.apply_to(file.bus, None, settings), Err)
+    }
+
+    /// Whoever can open a store can have its node make a ticket, so this proves nothing less than the same user.
+    fn ticket_from(&self, store: StoreDir) -> Result<Ticket> {
+        let mut sibling = Self::at(Project::of_store(store)).node_program(&self.program);
+        parse_ticket(&sibling.call(Invite { ttl: Some(SIBLING_TICKET), ..Invite::default() })?.ticket)
+    }
+
     /// Returns where the old store went, if there was one.
-    fn redeem(&mut self, ticket: &Ticket) -> Result<Option<PathBuf>> {
+    fn redeem(&mut self, ticket: &Ticket, settings: &Settings) -> Result<Option<PathBuf>> {
         let store = self.project.store().clone();
         if Identity::read(&store)?.is_some_and(|identity| identity.bus == ticket.bus) && !self.was_removed() {
             return Ok(None);
@@ -169,61 +119,96 @@ impl Client {
             // A racing command has just done it.
             return Ok(None);
         }
-        let (key, profile) =
-            (Identity::joining_key(&store, ticket.bus)?, machine::profile(self.project.default_name())?);
-        let roster: Roster =
-            decode(&present(ticket, &key, &encode(&profile))?).context("read the inviter's welcome")?;
-        let mut book = AddressBook::default();
-        book.suggest(ticket.issuer.id(), ticket.addresses.clone());
+        let identity = self.apply_to(ticket.bus, Some(ticket), settings)?;
         let set_aside = match old {
             Some(old) if old.bus == ticket.bus => {
                 self.stop().and_then(|_| crate::node::forget_membership(&store)).map(|()| None)?
             }
-            old => old.map(|_| self.set_store_aside()).transpose()?,
+            old => old.map(|_| self.set_store_aside(settings)).transpose()?,
         };
-        Identity::new(ticket.bus, key, profile, roster, book).write(&store)?;
-        fs::remove_file(store.joining_key()).ok();
-        Ok(set_aside)
+        self.settle_in(&identity).map(|()| set_aside)
+    }
+
+    fn apply_to(&self, bus: BusId, ticket: Option<&Ticket>, settings: &Settings) -> Result<Identity> {
+        let store = self.project.store();
+        let (key, profile) = (Identity::joining_key(store, bus)?, machine::profile(self.project.default_name())?);
+        let approach = Approach { bus, key: &key, profile: &encode(&profile), ticket, mdns: settings.uses_mdns()? };
+        let Welcome { roster, book } = present(&approach)?.map_err(|error| {
+            // That key can never be admitted again.
+            if matches!(error, JoinError::Refused(Refusal::Removed(_))) {
+                fs::remove_file(store.joining_key()).ok();
+            }
+            explain(&approach, &error)
+        })?;
+        Ok(Identity::new(bus, key, profile, roster, book))
+    }
+
+    fn settle_in(&self, identity: &Identity) -> Result<()> {
+        identity.write(self.project.store())?;
+        fs::remove_file(self.project.store().joining_key()).ok();
+        Ok(())
     }
 
     fn was_removed(&mut self) -> bool {
         self.call(GetStatus {}).is_err_and(|error| error.kind == ErrorKind::NotJoined)
     }
 
-    fn set_store_aside(&mut self) -> Result<PathBuf> {
+    /// The new store keeps the settings, but not the old bus's relays.
+    fn set_store_aside(&mut self, settings: &Settings) -> Result<PathBuf> {
         self.stop()?;
-        let (store, settings) = (self.project.store(), Settings::read(self.project.store())?);
+        let store = self.project.store();
         let aside = store.path().with_extension(format!("old-{}", chrono::Utc::now().timestamp_millis()));
         fs::rename(store.path(), &aside).context(format_args!("move {} aside", store.path().display()))?;
         store.create()?;
-        settings.write(store)?;
+        Remembered { settings: settings.clone(), ..Remembered::default() }.write(store)?;
         Ok(aside)
     }
 }
 
 /// Runs the join protocol on a thread of its own, since the caller may be inside an async runtime.
-fn present(ticket: &Ticket, key: &NodeKey, profile: &[u8]) -> Result<Vec<u8>> {
+fn present(approach: &Approach) -> Result<Result<Welcome, JoinError>> {
     let run = || {
-        tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .map(|runtime| runtime.block_on(meshbus_net::redeem(key, ticket, profile)))
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(meshbus_net::enrol(approach));
+        // A name that is still being looked up must not hold up the answer.
+        runtime.shutdown_background();
+        std::io::Result::Ok(outcome)
     };
     let outcome =
         std::thread::scope(|scope| scope.spawn(run).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-    outcome.context("start the network")?.map_err(|error| {
-        let (kind, hint) = match &error {
-            JoinError::Refused(Refusal::Other(_)) => {
-                (ErrorKind::Ticket, "check `bus peers` in the inviter's clone, then use the same ticket again")
-            }
-            JoinError::Refused(_) => (ErrorKind::Ticket, ASK_AGAIN),
-            JoinError::Unreachable(_) => (
-                ErrorKind::Unreachable,
-                "run `bus serve` in the inviter's clone, check that its port is open, then use the same ticket again",
-            ),
-            JoinError::Unanswered(_) => (ErrorKind::Unknown, "run the same command again"),
-            JoinError::Setup(_) => (ErrorKind::Failed, "check that this process may use the network"),
-        };
-        Error::new(kind, error.to_string(), hint)
-    })
+    outcome.context("start the network")
+}
+
+fn explain(approach: &Approach, error: &JoinError) -> Error {
+    let (kind, hint) = match error {
+        JoinError::Refused(Refusal::Unapproved) => {
+            let code = approval_code(approach.bus, approach.key.public());
+            return Error::new(
+                ErrorKind::Unapproved,
+                format!("this clone has asked to join, and a member must approve its code: {code}"),
+                format!("have a member run `bus peers approve {code}`, then run this command again"),
+            );
+        }
+        JoinError::Unreachable(_) if approach.ticket.is_none() => {
+            let why =
+                if approach.mdns { "no member answers on this LAN" } else { "mDNS is off, so no member can be found" };
+            return Error::new(
+                ErrorKind::NotJoined,
+                format!("this repository has a bus already ({}, in .bus/mesh.json), and {why}", approach.bus),
+                "ask a member to run `bus invite`, then run `bus join TICKET`; to found a new bus instead, delete .bus/mesh.json",
+            );
+        }
+        JoinError::Refused(Refusal::Other(_)) => {
+            (ErrorKind::Ticket, "check `bus peers` in the inviter's clone, then run the same command again")
+        }
+        JoinError::Refused(Refusal::Removed(_)) => (ErrorKind::Ticket, "run the command again, to ask under a new key"),
+        JoinError::Refused(_) => (ErrorKind::Ticket, ASK_AGAIN),
+        JoinError::Unreachable(_) => (
+            ErrorKind::Unreachable,
+            "run `bus serve` in the inviter's clone and use the same ticket again; if it is on another network, `bus net setup` there shows the ways",
+        ),
+        JoinError::Unanswered(_) => (ErrorKind::Unknown, "run the same command again"),
+        JoinError::Setup(_) => (ErrorKind::Failed, "check that this process may use the network"),
+    };
+    Error::new(kind, error.to_string(), hint)
 }

@@ -7,7 +7,10 @@ mod enrol;
 mod environment;
 mod import;
 mod launch;
+mod serve;
+mod setup;
 mod stale;
+mod tickets;
 mod unsure;
 mod work;
 
@@ -18,7 +21,7 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-pub(crate) use enrol::parse_ticket;
+pub(crate) use tickets::parse_ticket;
 
 use crate::api::wire::{self, Answer, Call, Caller, Envelope};
 use crate::api::{BusId, MarkRead, Operation, Region, Request, Response, Shown, Target, Uid};
@@ -45,9 +48,12 @@ pub struct Client {
 impl Client {
     /// Finds the project around `dir`. It reads no environment variable, and contacts nothing yet.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
-        let project = Project::discover(dir.as_ref())?;
+        Project::discover(dir.as_ref()).map(Self::at)
+    }
+
+    fn at(project: Project) -> Self {
         let caller = Caller { work_tree: project.work_tree(), ..Caller::default() };
-        Ok(Self { project, caller, peer_file: None, program: "bus".into(), connection: None, bus: None })
+        Self { project, caller, peer_file: None, program: "bus".into(), connection: None, bus: None }
     }
 
     /// Acts as this agent, like `--as`. Otherwise it is the only one that joined from this work tree.
@@ -97,13 +103,7 @@ impl Client {
     /// After a call: a warning if `.bus/mesh.json` does not name the bus that answered.
     pub fn mesh_file_warning(&self) -> Option<Error> {
         let bus = self.bus?;
-        MeshFile::read(&self.project).map_or_else(Some, |file| {
-            let named = file?.bus;
-            let message = format!("this clone is on bus {bus}, but .bus/mesh.json names bus {named}");
-            (named != bus).then(|| {
-                Error::invalid(message, "to be with the others, get a ticket from them and run `bus join TICKET`")
-            })
-        })
+        MeshFile::read(&self.project).map_or_else(Some, |file| file?.require_bus(bus).err())
     }
 
     fn deliver(&mut self, call: &mut Call<Request>) -> Result<Response> {

@@ -2,7 +2,7 @@
 //! its snapshots, so a field or variant may be added but never renamed.
 
 use meshbus_crdt::{Capsule, ClaimStatus, LockRef, Uid};
-use meshbus_net::{Admission, NodeId};
+use meshbus_net::{Admission, NodeId, Pass};
 use serde::{Deserialize, Serialize};
 
 use super::{Ledger, Merge, Target};
@@ -35,6 +35,12 @@ pub enum Op {
         admission: Admission,
         profile: Profile,
     },
+    /// Makes a standing ticket, which lasts until it is revoked or `ttl` has passed.
+    IssueTicket {
+        pass: Pass,
+        ttl: Option<u64>,
+    },
+    RevokeTickets(Vec<Pass>),
     Join {
         name: String,
         cli: String,

@@ -19,11 +19,12 @@ mod table;
 mod target;
 #[cfg(test)]
 mod tests;
+mod tickets;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use meshbus_crdt::{Event, Record, Uid};
-use meshbus_net::{NodeId, Roster};
+use meshbus_net::{NodeId, Pass, Roster};
 use serde::{Deserialize, Serialize};
 
 pub use agents::Agent;
@@ -54,6 +55,7 @@ pub struct Ledger {
     clock: u64,
     roster: Roster,
     members: BTreeMap<NodeId, Member>,
+    standing_tickets: BTreeMap<Pass, tickets::Standing>,
     agents: BTreeMap<String, Agent>,
     agents_joined: u32,
     /// Who removed each agent that is gone, so that it can be told.
@@ -103,6 +105,11 @@ pub struct Position {
 
 /// A fencing token is the generation above this many bits of log index, and still fits a JSON number.
 const INDEX_BITS: u32 = 40;
+
+/// How many entries lie between two values of [`Ledger::progress`], if they are of one generation.
+pub fn entries_between(earlier: u64, later: u64) -> Option<u64> {
+    (earlier >> INDEX_BITS == later >> INDEX_BITS).then(|| later.saturating_sub(earlier))
+}
 
 #[derive(Debug)]
 pub struct Applied {
@@ -160,6 +167,8 @@ impl Ledger {
             Op::Renew(agents) => Ok(self.renew(node, &agents)),
             Op::Merge(merge) => Ok(self.merge(merge)),
             Op::Admit { admission, profile, replaces } => self.admit(node, admission, profile, replaces),
+            Op::IssueTicket { pass, ttl } => self.issue_ticket(node, pass, ttl),
+            Op::RevokeTickets(passes) => Ok(self.revoke_tickets(node, &passes)),
             Op::Join { name, cli, person } => self.join(node, name, cli, person),
             Op::Act { agent, act } => self.note_activity(node, &agent).and_then(|agent| self.act(&agent, act)),
         }

@@ -166,7 +166,7 @@ impl<'a> Beliefs<'a> {
                 continue;
             }
             let was_confirmed = matches!(intent.command.op, Op::Act { act: Act::Appear, .. });
-            let may_grant = !void && !(was_confirmed && self.was_ended_on_purpose(ledger, holding, intent));
+            let may_grant = !(*void || was_confirmed && self.was_ended_on_purpose(ledger, holding, intent));
             match ledger.honour(holding, may_grant) {
                 Ok(()) if was_confirmed => {}
                 Ok(()) => self.summaries.entry(owner).or_default().confirmed.push(label),

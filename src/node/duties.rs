@@ -76,7 +76,7 @@ impl Node {
     /// Passes the members on to the network and to consensus, fetches offered work, and ends what has run out.
     async fn follow_ledger(self: Arc<Self>) {
         let (mut changes, mut standing) = (self.replica.changes(), self.consensus.standing());
-        let (mut known_seats, mut was_leading) = (Vec::new(), false);
+        let (mut known_seats, mut known_tickets, mut was_leading) = (Vec::new(), Vec::new(), false);
         loop {
             let (leading, cut_off) = {
                 let standing = standing.borrow_and_update();
@@ -88,20 +88,25 @@ impl Node {
             if self.replica.set_cut_off(cut_off) {
                 self.tell_presence(self.transport.links().into_keys(), false);
             }
-            let (seats, confirmed_deadline) = {
+            let (seats, tickets, confirmed_deadline) = {
                 let ledger = self.replica.confirmed();
+                self.transport.set_progress(ledger.progress());
                 let seats: Vec<Seat> = ledger
                     .ranked_members()
                     .iter()
                     .map(|member| Seat { node: member.id, machine: member.profile.machine })
                     .collect();
-                (seats, ledger.next_deadline().filter(|_| leading))
+                (seats, ledger.standing_tickets().collect::<Vec<_>>(), ledger.next_deadline().filter(|_| leading))
             };
             if seats != known_seats {
                 let roster = self.replica.confirmed().roster().clone();
                 self.learn_roster(roster);
                 self.consensus.set_seats(seats.clone());
                 known_seats = seats;
+            }
+            if tickets != known_tickets {
+                self.offer_passes();
+                known_tickets = tickets;
             }
             let supposing = self.replica.is_supposing();
             let supposed_deadline = {

@@ -1,17 +1,20 @@
 //! What the node needs to know of the computer that it runs on.
 
+use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, fs};
 
+use meshbus_crdt::Uid;
 use meshbus_net::consensus::Uptime;
-use meshbus_net::{NodeKey, random};
+use meshbus_net::{BusId, NodeKey, random};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::Result;
 use crate::error::Context;
 use crate::ledger::Profile;
+use crate::store::{Identity, StoreDir};
 
 /// The node's two sources of time, in milliseconds.
 #[derive(Clone)]
@@ -46,14 +49,44 @@ pub fn id() -> Result<u64> {
     Ok(u64::from_be_bytes(machine_key()?.public().id().0))
 }
 
-fn state_dir() -> Option<PathBuf> {
+pub fn state_dir() -> Result<PathBuf> {
     let chosen = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
-    Some(chosen.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("bus"))
+    let base = chosen.or_else(|| Some(env::home_dir()?.join(".local/state")));
+    Ok(base.ok_or("HOME is not set").context("find the state directory")?.join("bus"))
+}
+
+fn clones_dir(bus: BusId) -> Result<PathBuf> {
+    Ok(state_dir()?.join("clones").join(bus.to_string()))
+}
+
+/// Leaves a link to a store, by which the user's later clones of the same bus find it.
+pub fn note_clone(bus: BusId, store: &StoreDir) -> Result<()> {
+    let (dir, name) = (clones_dir(bus)?, Uid::derived(&[store.path().as_os_str().as_encoded_bytes()]).to_string());
+    if dir.join(&name).is_symlink() {
+        return Ok(());
+    }
+    let made = fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&dir)
+        .and_then(|()| symlink(store.path(), dir.join(name)));
+    made.context(format_args!("write in {}", dir.display()))
+}
+
+/// The user's stores on this machine that are on `bus`, those with a running node first.
+pub fn clones_on(bus: BusId) -> Vec<StoreDir> {
+    let links = clones_dir(bus).into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let stores = links.filter_map(|link| fs::read_link(link.path()).ok()).map(StoreDir::new);
+    let is_on_bus =
+        |store: &StoreDir| Identity::read(store).is_ok_and(|found| found.is_some_and(|found| found.bus == bus));
+    let mut stores: Vec<StoreDir> = stores.filter(is_on_bus).collect();
+    stores.sort_by_cached_key(|store| !store.socket().is_ok_and(|socket| socket.exists()));
+    stores
 }
 
 /// One key for all of a user's clones on this machine, made by whichever comes first.
 fn machine_key() -> Result<NodeKey> {
-    let dir = state_dir().ok_or("HOME is not set").context("find the state directory")?;
+    let dir = state_dir()?;
     let path = dir.join("machine.key");
     if !path.exists() {
         let made = fs::create_dir_all(&dir).and_then(|()| tempfile::NamedTempFile::new_in(&dir)).and_then(|file| {

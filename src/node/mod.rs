@@ -3,6 +3,7 @@
 //! Requests, consensus and the network share one thread. Two workers do what blocks: one writes
 //! the Raft log, and the other owns the documents and the index.
 
+mod admission;
 mod blobs;
 mod caller;
 mod commit;
@@ -15,6 +16,7 @@ mod presence;
 pub mod process;
 mod recovery;
 mod replica;
+mod sightings;
 #[cfg(all(test, tokio_unstable))]
 mod simulation;
 mod succession;
@@ -34,6 +36,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::warn;
 
+pub use admission::approval_code;
 pub use caller::check_person;
 pub use succession::forget_membership;
 
@@ -80,6 +83,8 @@ pub struct Node {
     blobs: blobs::Blobs,
     residents: Mutex<caller::Residents>,
     tickets: Mutex<tickets::Tickets>,
+    knocks: Mutex<admission::Knocks>,
+    sightings: Mutex<sightings::Sightings>,
     activity: duties::Activity,
     serials: ops::Serials,
     /// The place in the queue that each blocked client waits on; several may share one.
@@ -123,6 +128,7 @@ impl Node {
         let (residents, tickets, removed) = database.read(|db| {
             Ok((get_state(db, caller::STATE)?, get_state(db, tickets::STATE)?, get_state(db, recovery::REMOVED)?))
         })?;
+        let sightings = database.read(|db| get_state(db, sightings::STATE))?;
         let node = Arc::new(Self {
             id,
             blobs: blobs::Blobs::new(store.clone(), transport.clone()),
@@ -143,12 +149,15 @@ impl Node {
             history,
             residents: Mutex::new(residents),
             tickets: Mutex::new(tickets),
+            knocks: Mutex::default(),
+            sightings: Mutex::new(sightings),
             activity: duties::Activity::default(),
             serials: ops::Serials::default(),
             queued_clients: Mutex::default(),
             removed: AtomicBool::new(removed),
             stopping: watch::Sender::new(false),
         });
+        node.offer_passes();
         let mut tasks = JoinSet::new();
         tasks.spawn(node.clone().receive(incoming));
         node.spawn_duties(&mut tasks, indexed);
@@ -214,6 +223,7 @@ impl Node {
                 }
                 Incoming::Join(attempt) => drop(errands.spawn(self.clone().answer_join(attempt))),
                 Incoming::Addresses(book) => drop(self.remember(|saved| saved.book = book)),
+                Incoming::Roster(roster) => self.learn_roster(roster),
                 Incoming::Removed => self.note_removal(),
             }
         }

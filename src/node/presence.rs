@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use super::Node;
+use super::admission::Knock;
 use super::machine::Clock;
 use super::recovery::{Applicant, STANDBY};
 use super::replica::State;
@@ -39,6 +40,8 @@ struct Frame {
     wants_answer: bool,
     /// Set while the sender is not in the ledger.
     applicant: Option<Applicant>,
+    /// Strangers that have asked the sender for approval.
+    knocks: Vec<Knock>,
 }
 
 #[derive(Clone)]
@@ -48,6 +51,7 @@ pub struct Heard {
     pub progress: u64,
     pub cut_off: bool,
     pub applicant: Option<Applicant>,
+    knocks: Vec<Knock>,
 }
 
 pub struct Presence {
@@ -70,6 +74,10 @@ impl Presence {
 
     pub fn heard(&self) -> BTreeMap<NodeId, Heard> {
         self.heard.lock().clone()
+    }
+
+    pub fn knocks(&self) -> Vec<Knock> {
+        self.heard.lock().values().flat_map(|heard| heard.knocks.clone()).collect()
     }
 
     pub fn note_activity(&self) {
@@ -99,7 +107,8 @@ impl Node {
         let view = if state.intents_of(self.id).next().is_some() { &state.supposed().ledger } else { state.base() };
         let own = active.into_iter().filter(|(name, _)| view.resident(self.id, name).is_ok());
         let active = own.map(|(name, at)| (name, now.saturating_sub(at))).collect();
-        let frame = encode(&Frame { active, intents, progress, cut_off, wants_answer, applicant });
+        let frame =
+            encode(&Frame { active, intents, progress, cut_off, wants_answer, applicant, knocks: self.own_knocks() });
         for node in to {
             self.transport.send(node, Channel::Presence, frame.clone());
         }
@@ -107,9 +116,12 @@ impl Node {
 
     /// Returns the sender's request to be admitted, if it made one.
     pub(super) fn handle_presence(&self, from: NodeId, bytes: &[u8]) -> io::Result<Option<Applicant>> {
-        let Frame { active, intents, progress, cut_off, wants_answer, applicant } = decode(bytes)?;
+        let Frame { active, intents, progress, cut_off, wants_answer, applicant, knocks } = decode(bytes)?;
         let applicant = applicant.filter(|applicant| applicant.admission.key.id() == from);
-        self.presence.heard.lock().insert(from, Heard { intents, progress, cut_off, applicant: applicant.clone() });
+        self.presence
+            .heard
+            .lock()
+            .insert(from, Heard { intents, progress, cut_off, applicant: applicant.clone(), knocks });
         active.iter().for_each(|(agent, age)| self.replica.note_active(agent, self.now().saturating_sub(*age)));
         if wants_answer {
             self.tell_presence([from], false);
@@ -156,13 +168,16 @@ impl Node {
             .database
             .read(|db| crate::store::get_state::<Option<serde::de::IgnoredAny>>(db, STANDBY))
             .is_ok_and(|stored| stored.is_some());
-        let mut stuck_watches = 0;
+        let (mut stuck_watches, mut had_knocks) = (0, false);
         loop {
             sleep(WATCH_EVERY).await;
             self.stay_awake();
+            self.note_sightings();
             self.recover_if_stuck(&mut stuck_watches).await;
             let (stirred, standing_by) = (self.presence.stirred.swap(false, Relaxed), self.replica.is_standing_by());
-            if stirred || standing_by {
+            // Repeated while there are any, which is also how members hear that one has lapsed.
+            let has_knocks = !self.own_knocks().is_empty();
+            if stirred || standing_by || std::mem::replace(&mut had_knocks, has_knocks) {
                 self.tell_presence(self.transport.links().into_keys(), false);
             }
             if stirred {

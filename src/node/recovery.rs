@@ -25,6 +25,8 @@ const STUCK_WATCHES: u32 = 3;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Applicant {
     pub admission: Admission,
+    /// Back to the founder, starting with `admission`.
+    chain: Vec<Admission>,
     pub profile: Profile,
     pub replaces: Option<NodeId>,
 }
@@ -40,6 +42,7 @@ impl Node {
     fn as_applicant(&self) -> Applicant {
         Applicant {
             admission: self.identity.roster.admitted[&self.id].clone(),
+            chain: self.identity.roster.chain(self.id),
             profile: self.identity.profile.clone(),
             replaces: self.identity.replaces,
         }
@@ -49,10 +52,12 @@ impl Node {
         self.replica.is_standing_by().then(|| self.as_applicant())
     }
 
-    pub(super) async fn consider(self: Arc<Self>, Applicant { admission, profile, replaces }: Applicant) {
+    pub(super) async fn consider(self: Arc<Self>, Applicant { admission, chain, profile, replaces }: Applicant) {
         if self.consensus.standing().borrow().leader.is_some()
             && !self.replica.is_standing_by()
             && !self.replica.confirmed().roster().admitted.contains_key(&admission.key.id())
+            // The link may be from before this node heard that the old key was removed.
+            && self.replica.confirmed().roster().vouches(self.identity.bus, admission.key, &chain)
         {
             let admitted = self.commit(Uid(random()), Op::Admit { admission, profile, replaces }).await;
             admitted.err().iter().for_each(|error| warn!(%error, "could not admit a node that has a new key"));
@@ -83,7 +88,7 @@ impl Node {
         *watches = if is_stuck { *watches + 1 } else { 0 };
         if *watches == STUCK_WATCHES {
             let seat_heirs = |seed: &mut Ledger| {
-                for Applicant { admission, profile, replaces } in heirs {
+                for Applicant { admission, profile, replaces, .. } in heirs {
                     if seed.member(admission.key.id()).is_none() {
                         seed.seat(self.id, admission, profile, replaces);
                     }
@@ -115,7 +120,7 @@ impl Node {
             Generation { number: self.generation.number.max(self.identity.generation) + 1, founder: self.id };
         let mut seed = self.replica.state().base().clone();
         if seed.member(self.id).is_none() {
-            let Applicant { admission, profile, replaces } = self.as_applicant();
+            let Applicant { admission, profile, replaces, .. } = self.as_applicant();
             seed.seat(self.id, admission, profile, replaces);
         }
         change(&mut seed);

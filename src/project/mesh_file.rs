@@ -1,18 +1,19 @@
-//! `.bus/mesh.json`: the one file that users commit. It names the bus and holds no secret.
+//! `.bus/mesh.json`: the one file that users commit. It names the bus, and holds no secret unless a member puts a ticket in it.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::{fs, io};
 
-use meshbus_net::{BusId, Multiaddr, PublicKey};
+use meshbus_net::{BusId, PublicKey, RelayAddress, Ticket};
 use serde::{Deserialize, Serialize};
 
 use super::Project;
 use crate::error::Context;
-use crate::{Error, Result, text};
+use crate::{Error, ErrorKind, Result, text};
 
 const FORMAT: u32 = 1;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct MeshFile {
     pub format: u32,
     pub bus: BusId,
@@ -20,12 +21,40 @@ pub struct MeshFile {
     #[serde(default)]
     pub keys: Vec<PublicKey>,
     #[serde(default)]
-    pub relays: Vec<Multiaddr>,
+    pub relays: Vec<RelayAddress>,
+    /// Admits whoever can read the file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<String>,
+}
+
+fn unreadable(cause: impl Display) -> Error {
+    Error::invalid(format!("cannot read .bus/mesh.json: {cause}"), "restore it with `git checkout -- .bus/mesh.json`")
 }
 
 impl MeshFile {
-    pub fn new(bus: BusId, founder: PublicKey) -> Self {
-        Self { format: FORMAT, bus, keys: vec![founder], relays: Vec::new() }
+    pub fn new(founder: PublicKey) -> Self {
+        Self { format: FORMAT, bus: BusId::founded_by(founder), keys: vec![founder], relays: Vec::new(), ticket: None }
+    }
+
+    pub fn ticket(&self) -> Result<Option<Ticket>> {
+        match self.ticket.as_deref().map(str::parse::<Ticket>).transpose().map_err(unreadable)? {
+            Some(ticket) if ticket.bus != self.bus => Err(unreadable("its ticket is for another bus")),
+            ticket => Ok(ticket),
+        }
+    }
+
+    pub fn require_bus(&self, bus: BusId) -> Result<()> {
+        if self.bus == bus {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            format!("this clone is on bus {bus}, but .bus/mesh.json names bus {}", self.bus),
+            "to be with the others, get a ticket from them and run `bus join TICKET`",
+        ))
+    }
+
+    pub fn exists(project: &Project) -> bool {
+        Self::path(project).exists()
     }
 
     fn path(project: &Project) -> PathBuf {
@@ -33,18 +62,17 @@ impl MeshFile {
     }
 
     pub fn read(project: &Project) -> Result<Option<Self>> {
-        let path = Self::path(project);
-        let unreadable = |cause: &dyn std::fmt::Display| {
-            Error::invalid(
-                format!("cannot read {}: {cause}", path.display()),
-                "restore it with `git checkout -- .bus/mesh.json`",
-            )
+        let json = match fs::read_to_string(Self::path(project)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            json => json.map_err(unreadable)?,
         };
-        match fs::read_to_string(&path) {
-            Ok(json) => serde_json::from_str(text::trim(&json)).map(Some).map_err(|cause| unreadable(&cause)),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(unreadable(&error)),
+        let file: Self = serde_json::from_str(text::trim(&json)).map_err(unreadable)?;
+        if file.format > FORMAT {
+            let message =
+                format!(".bus/mesh.json has format {}, and this version of bus reads up to {FORMAT}", file.format);
+            return Err(Error::new(ErrorKind::Version, message, "upgrade bus"));
         }
+        Ok(Some(file))
     }
 
     pub fn write(&self, project: &Project) -> Result<()> {

@@ -57,6 +57,11 @@ impl Project {
         Self { root: root.into(), cwd: cwd.into(), git_dir, store }
     }
 
+    /// A stand-in for the project of another store, good only for calling its node.
+    pub fn of_store(store: StoreDir) -> Self {
+        Self { root: store.path().into(), cwd: store.path().into(), git_dir: None, store }
+    }
+
     /// The top of the work tree, with no symbolic links in it.
     pub fn root(&self) -> &Path {
         &self.root

@@ -1,6 +1,5 @@
-//! The two files that a node starts from: who it is, and how the user wants it run.
+//! The file that says who a node is.
 
-use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -86,14 +85,7 @@ impl Identity {
     }
 
     pub fn read(store: &StoreDir) -> Result<Option<Self>> {
-        #[derive(Deserialize)]
-        struct Format {
-            format: u32,
-        }
-        if let Some(Format { format }) = read_json(&store.identity())? {
-            require_known_format(format)?;
-        }
-        read_json(&store.identity())
+        read_versioned(&store.identity())
     }
 
     pub fn write(&self, store: &StoreDir) -> Result<()> {
@@ -122,37 +114,19 @@ pub(super) fn require_known_format(format: u32) -> Result<()> {
     Ok(())
 }
 
-/// What `bus serve` was told. Anything unset takes its default.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Settings {
-    /// Default: the last port used, else 8977, else a free one.
-    pub port: Option<u16>,
-    /// A name or address to announce.
-    pub host: Option<String>,
-    /// Default: `BUS_BIND`, else every IPv4 interface.
-    pub bind: Option<IpAddr>,
-    /// Default: on, unless `BUS_MDNS=0`.
-    pub mdns: Option<bool>,
+/// Reads a file that has a `format`, which is checked first so that a newer one is not called damaged.
+pub fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    #[derive(Deserialize)]
+    struct Format {
+        format: u32,
+    }
+    if let Some(Format { format }) = read_json(path)? {
+        require_known_format(format)?;
+    }
+    read_json(path)
 }
 
-impl Settings {
-    pub(crate) fn read(store: &StoreDir) -> Result<Self> {
-        Ok(read_json(&store.settings())?.unwrap_or_default())
-    }
-
-    pub(crate) fn write(&self, store: &StoreDir) -> Result<()> {
-        write_json(&store.settings(), self)
-    }
-
-    /// These settings, with the gaps filled from `older`.
-    pub(crate) fn over(self, older: &Self) -> Self {
-        let host = self.host.or_else(|| older.host.clone()).filter(|host| !host.is_empty());
-        Self { port: self.port.or(older.port), host, bind: self.bind.or(older.bind), mdns: self.mdns.or(older.mdns) }
-    }
-}
-
-fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let damaged = |cause: &dyn std::fmt::Display| {
         let hint = "restore the file, or move its directory aside and join again with a ticket";
         Error::new(ErrorKind::Failed, format!("cannot read {}: {cause}", path.display()), hint)
@@ -164,6 +138,6 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     }
 }
 
-fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     write_atomically(path, &serde_json::to_vec(value).expect("plain data"))
 }

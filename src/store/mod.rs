@@ -9,8 +9,12 @@ pub mod index;
 pub mod mail;
 pub mod query;
 mod raft;
+mod settings;
 
 pub use database::{Database, get_state, put_state};
 pub use dir::{StoreDir, write_atomically};
-pub use identity::{Fingerprint, Identity, Settings, Trouble};
+pub use identity::{Fingerprint, Identity, STORE_FORMAT, Trouble, read_versioned, write_json};
+pub use settings::{Remembered, Settings};
+
+use identity::read_json;
 pub use raft::forget_consensus;

@@ -57,7 +57,7 @@ fn an_unreachable_inviter_does_not_use_up_the_ticket() {
 #[test]
 fn a_clone_with_a_mesh_file_never_founds_a_second_bus() {
     let world = World::new();
-    let ([alice], bob) = (world.mesh(["alice"]), world.clone_repo("bob"));
+    let ([alice], bob) = (world.mesh(["alice"]), world.stranger("bob"));
     bob.write(".bus/mesh.json", alice.read(".bus/mesh.json"));
     bob.fails(1, &["join"], "bus invite");
     bob.write(".bus/mesh.json", "<<<<<<< HEAD");

@@ -1,5 +1,6 @@
 //! The binary, driven as users drive it.
 
+mod admission;
 mod bad_input;
 mod claims;
 mod handoffs;
@@ -7,6 +8,7 @@ mod history;
 mod identity;
 mod library;
 mod locks;
+mod network;
 mod output;
 mod process;
 mod recovery;

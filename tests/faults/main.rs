@@ -3,7 +3,6 @@
 
 #![cfg(target_os = "linux")]
 
-mod hosts;
 #[allow(dead_code)]
 #[path = "../support/mod.rs"]
 mod support;
@@ -12,8 +11,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use hosts::{cut, heal, hosts, impair, in_namespaces, shell};
 use rustix::process::Signal;
+use support::namespaces::{cut, heal, hosts, impair, in_namespaces, shell};
 use support::{Site, World, eventually, signal};
 
 /// A confirmed lock, from the answer that granted it to the start of the command that released it.
@@ -117,24 +116,6 @@ fn partitions_kills_and_suspends_never_give_two_holders_or_lose_a_write() {
     });
 }
 
-#[test]
-#[ignore = "needs root"]
-fn members_whose_addresses_have_all_changed_find_each_other_by_mdns() {
-    in_namespaces(|| {
-        let world = World::new();
-        let sites = hosts::<3>(&world).map(|site| site.with("BUS_MDNS", "1"));
-        for (host, site) in sites.iter().enumerate() {
-            site.ok(&["stop"]);
-            shell(&format!(
-                "ip -n h{host} addr flush dev eth0; ip -n h{host} addr add 10.78.0.{}/24 dev eth0",
-                host + 1
-            ));
-        }
-        sites.iter().for_each(|site| drop(site.ok(&["say", "all", "moved"])));
-        eventually("all hear each other", || sites.iter().all(|site| site.ok(&["chat"]).lines().count() == 3));
-    });
-}
-
 fn elections(sites: &[Site]) -> Vec<usize> {
     sites.iter().map(|site| site.read(".git/bus/node.log").matches("action=Campaign").count()).collect()
 }
@@ -162,7 +143,7 @@ fn a_slow_lossy_link_keeps_its_leader_and_commits() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_one_way_link_unsettles_nobody_else() {
+fn a_one_way_link_unsettles_nobody() {
     in_namespaces(|| {
         let world = World::new();
         let sites: [Site; 3] = hosts(&world);
@@ -173,7 +154,7 @@ fn a_one_way_link_unsettles_nobody_else() {
             sleep(Duration::from_millis(300));
         }
         assert_eq!(elections(&sites), before);
-        assert_eq!(sites[2].run(&["lock", "own"]).code, 3);
+        eventually("the third grants through the second", || sites[2].run(&["lock", "own"]).code == 0);
         sites[0].sees(&["locks"], "own");
     });
 }

@@ -1,8 +1,12 @@
 //! Runs the real binary in a sealed world: a scratch home, no inherited variables, loopback only.
 
+#[cfg(target_os = "linux")]
+#[allow(dead_code, reason = "only the suites that need root use it")]
+pub mod namespaces;
+
 use std::cell::RefCell;
 use std::fs;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -27,6 +31,18 @@ pub struct Site {
     pub dir: PathBuf,
     pub program: PathBuf,
     environment: Vec<(String, String)>,
+}
+
+/// A running `bus relay`, which is killed when this is dropped.
+pub struct Relay {
+    process: Child,
+    pub address: String,
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.process.kill().and_then(|()| self.process.wait()).ok();
+    }
 }
 
 #[derive(Debug)]
@@ -93,6 +109,11 @@ impl World {
     pub fn clone_repo(&self, name: &str) -> Site {
         self.site("").git(&["clone", "--quiet", "origin", name]);
         self.site(name)
+    }
+
+    /// A clone of another user's.
+    pub fn stranger(&self, name: &str) -> Site {
+        self.clone_repo(name).with("XDG_STATE_HOME", &self.root.join(format!("state-{name}")).display().to_string())
     }
 
     /// One clone and one node for each name, on one bus, with its voters settled.
@@ -231,6 +252,28 @@ impl Site {
 
     pub fn ticket(&self) -> String {
         self.ok(&["invite"]).trim().into()
+    }
+
+    /// Runs `bus relay` with `options`, and waits until it is ready.
+    #[track_caller]
+    pub fn relay(&self, options: &[&str]) -> Relay {
+        let log = fs::File::options().create(true).append(true).open(self.dir.join("relay.log")).unwrap();
+        let mut process =
+            self.program(&self.program).args(["--json", "relay"]).args(options).stderr(log).spawn().unwrap();
+        let line = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let address = serde_json::from_str::<Value>(&line).unwrap()["address"].as_str().expect(&line).into();
+        Relay { process, address }
+    }
+
+    /// This node's view of another in `peers`.
+    pub fn view_of(&self, node: &str) -> Value {
+        self.json(&["peers"])["nodes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|view| view["id"] == node)
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub fn node_id(&self) -> String {

@@ -1,74 +1,72 @@
-//! Where members were last known to be, and when to try them again.
+//! Where members and relays were last known to be.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use libp2p::Multiaddr;
-use libp2p::multiaddr::Protocol;
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
 
-use crate::NodeId;
+use crate::address::{is_circuit, without_peer};
+use crate::{NodeId, PublicKey, RelayAddress};
 
-/// Enough for two transports on a machine with many interfaces.
-const ADDRESSES_PER_MEMBER: usize = 24;
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-/// A node that starts dials at once, so this only bounds how long a healed network goes unnoticed.
-const SLOWEST_RETRY: Duration = Duration::from_secs(2);
+/// Enough for a machine with many interfaces.
+const ADDRESSES_PER_MEMBER: usize = 16;
 
-/// Members' addresses, the most promising first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AddressBook(BTreeMap<NodeId, Vec<Multiaddr>>);
+pub struct AddressBook {
+    /// The most promising first.
+    members: BTreeMap<NodeId, Vec<Multiaddr>>,
+    pub relays: RelayList,
+}
 
 impl AddressBook {
     pub fn of(&self, node: NodeId) -> &[Multiaddr] {
-        self.0.get(&node).map_or(&[], Vec::as_slice)
+        self.members.get(&node).map_or(&[], Vec::as_slice)
     }
 
     /// Puts `addresses` first, and keeps older ones while there is room.
     pub fn suggest(&mut self, node: NodeId, addresses: impl IntoIterator<Item = Multiaddr>) {
         let mut merged = Vec::new();
-        for mut address in addresses.into_iter().chain(self.0.remove(&node).unwrap_or_default()) {
-            if matches!(address.iter().last(), Some(Protocol::P2p(_))) {
-                address.pop();
-            }
-            if merged.len() < ADDRESSES_PER_MEMBER && !merged.contains(&address) {
+        for address in addresses.into_iter().map(without_peer).chain(self.members.remove(&node).unwrap_or_default()) {
+            if merged.len() < ADDRESSES_PER_MEMBER && !merged.contains(&address) && !is_circuit(&address) {
                 merged.push(address);
             }
         }
-        self.0.insert(node, merged);
+        self.members.insert(node, merged);
     }
 
     pub(super) fn forget(&mut self, node: NodeId) {
-        self.0.remove(&node);
-    }
-
-    pub(super) fn into_entries(self) -> impl Iterator<Item = (NodeId, Vec<Multiaddr>)> {
-        self.0.into_iter()
+        self.members.remove(&node);
     }
 }
 
-pub(super) fn is_quic(address: &Multiaddr) -> bool {
-    address.iter().any(|part| part == Protocol::QuicV1)
-}
+/// The relays of a bus. It needs no quorum, since a relay is often what brings the quorum back:
+/// each has a numbered entry, and the highest number wins.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RelayList(BTreeMap<PublicKey, (u64, Option<Multiaddr>)>);
 
-/// When to dial one member next. Attempts alternate between TCP and QUIC, TCP first: a killed
-/// process closes its TCP connections at once, which is what makes failover quick.
-pub(super) struct Redial {
-    pub due: Instant,
-    attempts: u32,
-}
-
-impl Redial {
-    pub fn after(delay: Duration) -> Self {
-        Self { due: Instant::now() + delay, attempts: 0 }
+impl RelayList {
+    pub fn iter(&self) -> impl Iterator<Item = RelayAddress> + '_ {
+        self.0.iter().filter_map(|(key, (_, address))| Some(RelayAddress { key: *key, address: address.clone()? }))
     }
 
-    /// Schedules the next attempt, and says whether this one is over QUIC.
-    pub fn attempt(&mut self) -> bool {
-        self.due = Instant::now() + (FIRST_RETRY * 2u32.pow(self.attempts.min(8))).min(SLOWEST_RETRY);
-        self.attempts += 1;
-        self.attempts.is_multiple_of(2)
+    /// Whether it is in use, or was once.
+    pub fn has_known(&self, relay: &PublicKey) -> bool {
+        self.0.contains_key(relay)
+    }
+
+    /// Sets a relay's address, or with none, drops the relay. `now` is in Unix milliseconds.
+    pub fn set(&mut self, relay: PublicKey, address: Option<Multiaddr>, now: u64) {
+        let entry = self.0.entry(relay).or_default();
+        if entry.1 != address {
+            *entry = (now.max(entry.0.saturating_add(1)), address);
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        for (relay, theirs) in &other.0 {
+            let ours = self.0.entry(*relay).or_default();
+            *ours = theirs.max(ours).clone();
+        }
     }
 }
 
@@ -84,5 +82,17 @@ mod tests {
         book.suggest(node, [address(99), address(1)]);
         assert_eq!(book.of(node)[..4], [address(99), address(1), address(0), address(2)]);
         assert_eq!(book.of(node).len(), ADDRESSES_PER_MEMBER);
+    }
+
+    #[test]
+    fn a_dropped_relay_stays_dropped_whatever_the_clocks_say() {
+        let (relay, mut added) = (PublicKey([1; 32]), RelayList::default());
+        added.set(relay, Some("/dns/example.org/tcp/1".parse().unwrap()), 5000);
+        let mut dropped = added.clone();
+        dropped.set(relay, None, 10);
+        dropped.merge(&added);
+        assert_eq!((added.iter().count(), dropped.iter().count()), (1, 0));
+        added.merge(&dropped);
+        assert_eq!(added, dropped);
     }
 }

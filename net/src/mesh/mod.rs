@@ -1,25 +1,38 @@
 //! The libp2p transport: a link to every member that can be reached, and a door for newcomers.
 
 mod book;
+mod circuits;
+mod crowd;
 mod driver;
+mod enrol;
 mod gate;
 mod join;
 mod link;
+mod members_only;
+mod news;
+mod redial;
+mod relay;
+mod stack;
 mod streams;
 mod swarm;
+mod switchboard;
+mod websocket;
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use libp2p::Multiaddr;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-pub use book::AddressBook;
-pub use join::{JoinError, Refusal, redeem};
+pub use book::{AddressBook, RelayList};
+pub use crowd::Crowd;
+pub use enrol::{Approach, JoinError, enrol};
+pub use join::{Refusal, Welcome};
+pub use relay::{Relay, RelayConfig, Served};
+pub use swarm::Listen;
 
-use crate::{BusId, Channel, Incoming, Link, NodeId, NodeKey, Roster, Transport};
+use crate::{BusId, Channel, Incoming, Link, NodeId, NodeKey, Pass, Roster, Survey, Transport};
 use driver::{Command, Driver};
 use link::LinkTable;
 
@@ -28,11 +41,7 @@ pub struct MeshConfig {
     pub key: NodeKey,
     /// Shown to members.
     pub version: String,
-    pub bind: IpAddr,
-    /// Tried in order; 0 takes any free port.
-    pub ports: Vec<u16>,
-    /// A name or address to announce ahead of the interfaces' own.
-    pub host: Option<String>,
+    pub listen: Listen,
     pub mdns: bool,
     pub roster: Roster,
     pub book: AddressBook,
@@ -48,10 +57,13 @@ pub enum MeshError {
 
 /// The handle of a running mesh. Dropping it closes every link.
 pub struct Mesh {
+    bus: BusId,
     port: u16,
-    links: LinkTable,
+    members: LinkTable,
+    relays: LinkTable,
     gate: gate::Gate,
-    addresses: Arc<Mutex<Vec<Multiaddr>>>,
+    progress: Arc<AtomicU64>,
+    survey: Arc<Mutex<Survey>>,
     commands: mpsc::UnboundedSender<Command>,
 }
 
@@ -60,15 +72,22 @@ impl Mesh {
     pub async fn start(config: MeshConfig) -> Result<(Self, mpsc::UnboundedReceiver<Incoming>), MeshError> {
         let (incoming, received) = mpsc::unbounded_channel();
         let (commands, commanded) = mpsc::unbounded_channel();
-        let (links, addresses) = (LinkTable::default(), Arc::default());
-        let (mut driver, port) = Driver::new(config, links.clone(), Arc::clone(&addresses), incoming)?;
-        driver.learn_own_addresses().await;
-        let gate = driver.gate.clone();
+        let (bus, driver) = (config.bus, Driver::new(config, incoming).await?);
+        let mesh = Self {
+            bus,
+            port: driver.board.port,
+            members: driver.board.members.clone(),
+            relays: driver.board.relays.clone(),
+            gate: driver.board.gate.clone(),
+            progress: driver.board.sinks.progress.clone(),
+            survey: driver.survey.clone(),
+            commands,
+        };
         tokio::spawn(driver.run(commanded));
-        Ok((Self { port, links, gate, addresses, commands }, received))
+        Ok((mesh, received))
     }
 
-    /// The port of both TCP and QUIC.
+    /// The port of TCP, QUIC and WebSocket alike.
     pub fn port(&self) -> u16 {
         self.port
     }
@@ -76,17 +95,17 @@ impl Mesh {
 
 impl Transport for Mesh {
     fn send(&self, to: NodeId, channel: Channel, bytes: Vec<u8>) -> bool {
-        self.links.send(to, channel, bytes)
+        self.members.send(to, channel, bytes)
     }
 
     fn publish(&self, bytes: Vec<u8>) {
-        if !self.links.is_empty() {
+        if !self.members.is_empty() {
             self.commands.send(Command::Publish(bytes)).ok();
         }
     }
 
     fn links(&self) -> BTreeMap<NodeId, Link> {
-        self.links.describe()
+        self.members.describe()
     }
 
     fn extend_roster(&self, roster: Roster) {
@@ -94,10 +113,18 @@ impl Transport for Mesh {
     }
 
     fn roster(&self) -> Roster {
-        self.gate.0.lock().clone()
+        self.gate.lock().buses[&self.bus].everyone()
     }
 
-    fn addresses(&self) -> Vec<Multiaddr> {
-        self.addresses.lock().clone()
+    fn set_passes(&self, passes: BTreeSet<Pass>) {
+        self.commands.send(Command::Passes(passes)).ok();
+    }
+
+    fn set_progress(&self, progress: u64) {
+        self.progress.store(progress, Relaxed);
+    }
+
+    fn survey(&self) -> Survey {
+        Survey { relays: self.relays.describe(), ..self.survey.lock().clone() }
     }
 }

@@ -38,6 +38,7 @@ impl Render for Digest {
         page.unconfirmed(!self.quorum);
         let nothing = self.mail.is_empty()
             && self.offers.is_empty()
+            && self.join_requests.is_empty()
             && self.changes.is_empty()
             && self.board.is_empty()
             && self.chat.is_empty();
@@ -70,6 +71,7 @@ impl Render for Digest {
                 &thread.topic,
             );
         });
+        super::mesh::join_requests(page, &self.join_requests);
         section(page, "Changes", &self.changes, |page, change| {
             page.said(
                 format_args!("[{}] {}", change.id, change.author),

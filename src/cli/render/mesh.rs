@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Changed, Page, Render, marks, ownership, talk};
+use super::{Changed, Page, Render, marks, network, ownership, talk};
 use crate::api::*;
 use crate::text::{count, span};
 
@@ -11,6 +11,7 @@ pub struct Serving {
     pub bus: BusView,
     pub node: ThisNode,
     pub founded: bool,
+    pub relays: Vec<RelayView>,
 }
 
 #[derive(Serialize)]
@@ -48,6 +49,10 @@ impl Render for Serving {
         }
         page.line(format_args!("Node {} is running as process {}, at:", self.node.id.short(), self.node.pid));
         self.node.addresses.iter().for_each(|address| page.line(format_args!("  {address}")));
+        self.relays.iter().for_each(|relay| network::relay(page, relay));
+        if !self.relays.is_empty() {
+            page.line("Members hear of relays from each other. Commit .bus/mesh.json for those out of reach.");
+        }
         page.line(HOW_TO_INVITE);
     }
 }
@@ -61,6 +66,10 @@ impl Render for Stopped {
 /// The ticket alone, so that `$(bus invite)` works.
 impl Render for Invitation {
     fn render(&self, page: &mut Page) {
+        if self.uses.is_none() {
+            page.line("Wrote a ticket to .bus/mesh.json. Once that is committed, a bare `bus join` admits whoever can read it.");
+            return page.alert("Commit it to a private repository only. `bus invite revoke` ends it.");
+        }
         page.line(&self.ticket);
     }
 }
@@ -73,7 +82,7 @@ impl Render for Revoked {
 
 impl Render for Changed<PeerChanged> {
     fn render(&self, page: &mut Page) {
-        let Self(verb, PeerChanged { name, node, generation }) = self;
+        let Self(verb, PeerChanged { name, node, generation, ticket_stands }) = self;
         if let Some(generation) = generation {
             page.alert(format_args!(
                 "Started generation {generation} from this node's ledger. Grants that it had not heard of are lost."
@@ -83,6 +92,27 @@ impl Render for Changed<PeerChanged> {
             Some(node) => page.line(format_args!("{verb} node {} ({name}).", node.short())),
             None => page.line(format_args!("{verb} {name}, releasing its locks and abandoning its claims.")),
         }
+        if *ticket_stands {
+            page.alert("A committed ticket would let its owner join again. `bus invite --commit` replaces that one.");
+        }
+    }
+}
+
+pub(super) fn role(role: Role) -> &'static str {
+    match role {
+        Role::Leader => "leader",
+        Role::Voter => "voter",
+        Role::Learner => "learner",
+    }
+}
+
+pub(super) fn join_requests(page: &mut Page, requests: &[JoinRequest]) {
+    if !requests.is_empty() {
+        page.title("Strangers asking to join (`bus peers approve CODE`, only once a person has confirmed the code with its owner)");
+    }
+    for JoinRequest { code, name, from } in requests {
+        let from = from.map(|ip| format!(", from {ip}")).unwrap_or_default();
+        page.line(format_args!("{code}: calls itself {name}{from}"));
     }
 }
 
@@ -92,27 +122,32 @@ impl Render for Peers {
             page.alert("No quorum: this node cannot reach a majority of the voters.");
         }
         let node = |node: &NodeView| {
-            let link = match (node.is_self, node.path) {
-                (true, _) => "this node".into(),
-                (_, None) => "offline".into(),
-                (_, Some(path)) => {
-                    format!("{} {}", format!("{path:?}").to_lowercase(), node.transport.as_deref().unwrap_or_default())
-                }
+            let seen = match (node.online, node.last_seen_seconds) {
+                (true, _) => "now".into(),
+                (false, Some(seconds)) => format!("{} ago", span(seconds * 1000)),
+                (false, None) => "never".into(),
             };
-            let (role, rtt) =
-                (format!("{:?}", node.role).to_lowercase(), node.rtt_ms.map(|rtt| format!("{rtt:.1} ms")));
-            let version = node.version.clone().filter(|version| version != wire::version());
             [
                 node.id.short(),
                 node.name.clone(),
                 node.rank.to_string(),
-                role,
-                link,
-                rtt.unwrap_or_default(),
-                version.unwrap_or_default(),
+                role(node.role).into(),
+                if node.is_self { "this node".into() } else { network::link(&node.reach) },
+                network::round_trip(&node.reach),
+                seen,
+                node.behind.map(|behind| behind.to_string()).unwrap_or_default(),
+                node.version.clone().unwrap_or_default(),
             ]
         };
-        page.table(["NODE", "NAME", "RANK", "ROLE", "LINK", "RTT", "VERSION"], self.nodes.iter().map(node));
+        let header = ["NODE", "NAME", "RANK", "ROLE", "LINK", "RTT", "SEEN", "BEHIND", "VERSION"];
+        page.table(header, self.nodes.iter().map(node));
+        if self.quorum {
+            let voters: Vec<&NodeView> = self.nodes.iter().filter(|node| node.role != Role::Learner).collect();
+            let in_reach = voters.iter().filter(|voter| voter.online).count();
+            page.line(format_args!("Quorum: {in_reach} of {} in reach.", count(voters.len(), "voter")));
+        }
+        self.relays.iter().for_each(|relay| network::relay(page, relay));
+        join_requests(page, &self.join_requests);
         let agent = |agent: &AgentView| {
             let presence = if agent.online {
                 "online".into()

@@ -4,6 +4,7 @@
 mod digest;
 mod history;
 mod mesh;
+mod network;
 mod ownership;
 mod talk;
 
@@ -16,6 +17,7 @@ use unicode_width::UnicodeWidthStr;
 
 pub use history::Listed;
 pub use mesh::{Serving, Stopped};
+pub use network::{Drawing, Relaying};
 pub use ownership::Patch;
 
 use crate::Error;

@@ -18,6 +18,7 @@ const KEPT_FOR_STATE: usize = 1200;
 const BODY_COST: usize = 2400;
 const NOTE_CHARS: usize = 120;
 const ONLINE_COST: usize = 400;
+const JOIN_REQUESTS: usize = 3;
 /// More items than could ever fit.
 const ITEMS: usize = 128;
 
@@ -103,6 +104,7 @@ impl Node {
             mail,
             offers: offered,
             threads,
+            join_requests: budget.take(self.join_requests().into_iter().take(JOIN_REQUESTS)),
             changes,
             board,
             chat,

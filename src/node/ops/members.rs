@@ -1,4 +1,4 @@
-//! Joining and leaving, and the view of the mesh.
+//! Joining, leaving and removal, and the whole picture.
 
 use std::time::Duration;
 
@@ -81,19 +81,22 @@ impl Node {
             match (ledger.find_agent(&name), ledger.find_member(&name)) {
                 (Ok(agent), _) => (
                     Act::RemoveAgent(agent.name.clone()),
-                    PeerChanged { name: agent.name.clone(), node: None, generation: None },
+                    PeerChanged { name: agent.name.clone(), ..PeerChanged::default() },
                 ),
                 (_, Ok(member)) => (
                     Act::RemoveNode(member.id),
-                    PeerChanged { name: member.profile.name.clone(), node: Some(member.id), generation: None },
+                    PeerChanged { name: member.profile.name.clone(), node: Some(member.id), ..PeerChanged::default() },
                 ),
                 // The first attempt may be why it is gone; the ledger has that outcome.
                 (_, Err(_)) if cx.again => {
-                    (Act::RemoveAgent(name.clone()), PeerChanged { name, node: None, generation: None })
+                    (Act::RemoveAgent(name.clone()), PeerChanged { name, ..PeerChanged::default() })
                 }
                 (_, Err(error)) => return Err(error),
             }
         };
+        let ticket_stands =
+            removed.node.is_some_and(|node| self.replica.view().standing_tickets().any(|(_, by)| by != node));
+        let removed = PeerChanged { ticket_stands, ..removed };
         match (self.act(cx.id, &actor.name, act).await, removed.node) {
             (Err(error), Some(node)) if force && error.kind == crate::ErrorKind::NoQuorum => self
                 .force_recovery(&actor, node)
@@ -108,7 +111,7 @@ impl Node {
         let not_a_node = |error: Error| Error { message: format!("no single node is called {node:?}"), ..error };
         let member = self.replica.view().find_member(&node).map_err(not_a_node)?.clone();
         self.act(cx.id, &actor.name, Act::Promote(member.id)).await?;
-        Ok(PeerChanged { name: member.profile.name, node: Some(member.id), generation: None })
+        Ok(PeerChanged { name: member.profile.name, node: Some(member.id), ..PeerChanged::default() })
     }
 
     pub(super) fn agent_view(&self, ledger: &Ledger, agent: &Agent) -> AgentView {
@@ -126,39 +129,12 @@ impl Node {
         }
     }
 
-    pub(super) fn peers(&self) -> Peers {
-        let (standing, links) = (self.consensus.standing().borrow().clone(), self.transport.links());
-        let ledger = self.replica.view();
-        let nodes = ledger.ranked_members().into_iter().enumerate().map(|(rank, member)| {
-            let (link, is_self) = (links.get(&member.id), member.id == self.id);
-            NodeView {
-                id: member.id,
-                name: member.profile.name.clone(),
-                rank,
-                role: match standing.leader {
-                    Some(leader) if leader == member.id => Role::Leader,
-                    _ if standing.voters.contains(&member.id) => Role::Voter,
-                    _ => Role::Learner,
-                },
-                online: is_self || link.is_some(),
-                is_self,
-                path: link.map(|_| LinkPath::Direct),
-                transport: link.map(|link| link.transport.into()),
-                rtt_ms: link.and_then(|link| link.rtt).map(|rtt| rtt.as_micros() as f64 / 1000.0),
-                version: if is_self { Some(wire::version().into()) } else { link.map(|link| link.version.clone()) },
-            }
-        });
-        let mut agents: Vec<AgentView> = ledger.agents().map(|agent| self.agent_view(&ledger, agent)).collect();
-        agents.sort_by_key(|agent| agent.rank);
-        Peers { leader: standing.leader, quorum: standing.leader.is_some(), nodes: nodes.collect(), agents }
-    }
-
     pub(in crate::node) fn describe(&self) -> ThisNode {
         ThisNode {
             id: self.id,
             pid: std::process::id(),
             version: wire::version().into(),
-            addresses: self.transport.addresses(),
+            addresses: self.transport.survey().addresses,
             set_aside: self.store.set_aside(),
         }
     }
@@ -181,7 +157,7 @@ impl Node {
             bus: BusView { id: self.identity.bus },
             node: self.describe(),
             agent: self.identify(&cx.caller).ok().map(|agent| agent.name),
-            peers: self.peers(),
+            peers: self.peers(ListPeers::default()),
             claims: self.claim_views(latest_closed)?,
             locks: self.list_locks(ListLocks { under: Vec::new(), limit: Some(STATUS_LOCKS) }),
             handoffs: self.latest_handoffs(STATUS_HISTORY)?,

@@ -6,6 +6,7 @@ mod digest;
 mod handoffs;
 mod locks;
 mod members;
+mod mesh;
 mod notice;
 mod records;
 mod talk;
@@ -77,7 +78,9 @@ impl Node {
             Request::Leave(_) => self.leave(cx).await.map(Response::Leave),
             Request::Invite(op) => self.invite(op).await.map(Response::Invite),
             Request::Revoke(op) => self.revoke(op).await.map(Response::Revoke),
-            Request::ListPeers(_) => Ok(Response::ListPeers(self.peers())),
+            Request::ListPeers(op) => Ok(Response::ListPeers(self.peers(op))),
+            Request::Approve(op) => self.approve(cx.id, op).await.map(Response::Approve),
+            Request::GetNetwork(_) => Ok(Response::GetNetwork(self.network())),
             Request::RemovePeer(op) => self.remove_peer(cx, op).await.map(Response::RemovePeer),
             Request::Promote(op) => self.promote(cx, op).await.map(Response::Promote),
             Request::GetStatus(_) => self.status(cx).await.map(Response::GetStatus),

@@ -5,7 +5,6 @@ mod socket;
 use std::cell::RefCell;
 use std::fs::{File, TryLockError};
 use std::io::Write;
-use std::net::{IpAddr, Ipv4Addr};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,7 +14,7 @@ use file_rotate::compression::Compression;
 use file_rotate::suffix::AppendCount;
 use file_rotate::{ContentLimit, FileRotate};
 use futures::future::BoxFuture;
-use meshbus_net::{Mesh, MeshConfig, Transport};
+use meshbus_net::{Listen, Mesh, MeshConfig, Transport};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -27,10 +26,10 @@ use super::machine::Clock;
 use super::{Host, Node, succession};
 use crate::api::{BusId, ThisNode, wire};
 use crate::error::Context;
-use crate::store::{Identity, Settings, StoreDir, Trouble};
+use crate::store::{Identity, Remembered, StoreDir, Trouble};
 use crate::{Error, Result};
 
-const DEFAULT_PORT: u16 = 8977;
+pub const DEFAULT_PORT: u16 = 8977;
 /// The log and one older file are kept.
 const LOG_BYTES: usize = 2 << 20;
 /// How long a stopping node tries to hand on its vote, and then to finish its requests.
@@ -78,7 +77,13 @@ pub fn run_foreground(store: StoreDir, ready: impl FnOnce(BusId, ThisNode)) -> R
 
 fn run(store: StoreDir, lock: File, ready: impl FnOnce(BusId, ThisNode)) -> Result<()> {
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
-    start_log(&store);
+    start_log(FileRotate::new(
+        store.log(),
+        AppendCount::new(1),
+        ContentLimit::BytesSurpassed(LOG_BYTES),
+        Compression::None,
+        None,
+    ));
     let mut ready = Some(ready);
     loop {
         let runtime = runtime().context("start the node's runtime")?;
@@ -120,14 +125,7 @@ fn lock_store(store: &StoreDir, patience: Duration) -> Result<Option<File>> {
 }
 
 /// `BUS_LOG` takes a filter such as `debug` or `info,openraft=debug`.
-fn start_log(store: &StoreDir) {
-    let file = FileRotate::new(
-        store.log(),
-        AppendCount::new(1),
-        ContentLimit::BytesSurpassed(LOG_BYTES),
-        Compression::None,
-        None,
-    );
+pub fn start_log(file: impl Write + Send + 'static) {
     let default = || Targets::new().with_target("meshbus", Level::INFO).with_target("meshbus_net", Level::INFO);
     let filter = env::var("BUS_LOG").ok().and_then(|filter| filter.parse().ok()).unwrap_or_else(default);
     let lines = tracing_subscriber::fmt::layer().with_writer(std::sync::Mutex::new(file));
@@ -138,7 +136,7 @@ fn start_log(store: &StoreDir) {
     }));
 }
 
-fn runtime() -> std::io::Result<Runtime> {
+pub fn runtime() -> std::io::Result<Runtime> {
     Builder::new_current_thread().enable_all().build()
 }
 
@@ -150,30 +148,20 @@ fn spawn_worker(name: &'static str, worker: BoxFuture<'static, ()>) {
 }
 
 fn mesh_config(store: &StoreDir, identity: &Identity) -> Result<MeshConfig> {
-    let Settings { port, host, bind, mdns } = Settings::read(store)?;
-    let from_variable = |text: String| {
-        let hint = "set it to an address such as 127.0.0.1, or unset it";
-        crate::text::trim(&text)
-            .parse::<IpAddr>()
-            .map_err(|_| Error::invalid(format!("BUS_BIND is {text:?}, which is no IP address"), hint))
-    };
-    let variable = env::var("BUS_BIND").ok().filter(|text| !text.is_empty()).map(from_variable).transpose()?;
-    let bind = bind.or(variable).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+    let Remembered { settings, relays } = Remembered::read(store)?;
+    // The last port first, since members remember it. A free TCP port may be a busy UDP one, so several are tried.
+    let any_port = || vec![identity.last_port.or(settings.port).unwrap_or(DEFAULT_PORT), 0, 0, 0];
+    let ports = settings.port.filter(|port| *port != 0).map_or_else(any_port, |port| vec![port]);
+    let mut book = identity.book.clone();
+    book.relays.merge(&relays);
     Ok(MeshConfig {
         bus: identity.bus,
         key: identity.key.clone(),
         version: wire::version().into(),
-        bind,
-        // The last port first, since members remember it. A free TCP port may be a busy UDP one, so several are tried.
-        ports: port
-            .filter(|port| *port != 0)
-            .map_or_else(|| vec![identity.last_port.or(port).unwrap_or(DEFAULT_PORT), 0, 0, 0], |port| vec![port]),
-        host,
-        // A node that listens on loopback only has nothing to announce.
-        mdns: !bind.is_loopback()
-            && mdns.unwrap_or_else(|| env::var("BUS_MDNS").map_or(true, |value| value.trim() != "0")),
+        listen: Listen { bind: settings.bind_address()?, ports, host: settings.announced()? },
+        mdns: settings.uses_mdns()?,
         roster: identity.roster.clone(),
-        book: identity.book.clone(),
+        book,
     })
 }
 
@@ -187,11 +175,13 @@ async fn start(store: &StoreDir) -> Result<Option<(Arc<Node>, JoinSet<()>)>> {
     let (mesh, incoming) = Mesh::start(mesh_config(store, &identity)?).await.map_err(no_port)?;
     let (id, before) = (identity.key.public().id(), identity.clone());
     // Its own addresses too, which is where a copy of this store will look for it.
-    identity.book.suggest(id, mesh.addresses());
+    identity.book.suggest(id, mesh.survey().addresses);
     identity.last_port = Some(mesh.port());
     if identity != before {
         identity.write(store).unwrap_or_else(|error| warn!(%error, "the port was not remembered"));
     }
+    super::machine::note_clone(identity.bus, store)
+        .unwrap_or_else(|error| warn!(%error, "later clones will not find this one"));
     info!(version = wire::version(), bus = %identity.bus, node = %id, port = mesh.port(), "starting");
     let (damage, mut marked) = (database.damage(), identity.clone());
     let started = Node::start(Host {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use meshbus_net::codec::{decode, encode};
+use meshbus_net::codec::encode;
 use meshbus_net::{AddressBook, Admission, BusId, Incoming, JoinAttempt, NodeKey, Roster, Ticket, random};
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
@@ -119,9 +119,15 @@ impl Cluster {
         let (reply, welcome) = oneshot::channel();
         self.network.inject(
             0,
-            Incoming::Join(JoinAttempt { key: key.public(), secret: ticket.secret, profile: encode(profile), reply }),
+            Incoming::Join(JoinAttempt {
+                key: key.public(),
+                secret: Some(ticket.secret),
+                profile: encode(profile),
+                from: None,
+                reply,
+            }),
         );
-        decode(&welcome.await.unwrap().unwrap()).unwrap()
+        welcome.await.unwrap().unwrap().roster
     }
 
     pub fn places(&self) -> std::ops::Range<Place> {
@@ -243,7 +249,7 @@ impl Cluster {
 
     /// The leader's place and the voters' places, as `place` sees them.
     pub async fn roles(&self, place: Place) -> (Option<Place>, Vec<Place>) {
-        let nodes = self.call(place, api::ListPeers {}).await.unwrap().nodes;
+        let nodes = self.call(place, api::ListPeers::default()).await.unwrap().nodes;
         let role = |place: &Place| {
             nodes.iter().find(|node| node.id == self.id(*place)).map_or(Role::Learner, |node| node.role)
         };

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use meshbus_net::{Channel, Incoming, Link, Multiaddr, NodeId, Roster, Transport};
+use meshbus_net::{Carrier, Channel, Incoming, Link, Multiaddr, NodeId, Pass, Roster, Route, Survey, Transport};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, timeout_at};
 
 /// As on a real link: how long silence lasts before it is closed, and how often it is dialled again.
-const GIVE_UP: Duration = Duration::from_secs(7);
+const GIVE_UP: Duration = Duration::from_secs(6);
 const REDIAL: Duration = Duration::from_millis(300);
 
 /// A place in the cluster, which keeps its number when its node restarts or takes a new key.
@@ -215,7 +215,8 @@ impl Transport for Socket {
             // Pings keep a healthy link from ever seeming silent for long.
             let silent =
                 if lane.stalled { lane.heard.elapsed() } else { lane.heard.elapsed().min(Duration::from_millis(500)) };
-            (lane.from, Link { transport: "tcp", rtt: Some(wires.delay * 2), silent, version: String::new() })
+            let route = Route { via: None, carrier: Carrier::Tcp, address: Multiaddr::empty(), dialled: false };
+            (lane.from, Link { route, rtt: Some(wires.delay * 2), silent, version: String::new(), lead: None })
         };
         wires.lanes.iter().filter(|((_, to), _)| *to == self.place).map(|(_, lane)| describe(lane)).collect()
     }
@@ -235,7 +236,12 @@ impl Transport for Socket {
         Roster::default()
     }
 
-    fn addresses(&self) -> Vec<Multiaddr> {
-        Vec::new()
+    // There are no relays here, and nobody looks at the mesh.
+    fn set_passes(&self, _: BTreeSet<Pass>) {}
+
+    fn set_progress(&self, _: u64) {}
+
+    fn survey(&self) -> Survey {
+        Survey::default()
     }
 }

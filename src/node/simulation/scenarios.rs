@@ -415,7 +415,7 @@ fn a_dead_agents_lock_goes_to_the_waiter_at_expiry_and_its_claim_can_be_taken_ov
         let takeover = api::Takeover { claim: "t1".into(), reason: "gone".into() };
         assert_eq!(mesh.call(1, takeover.clone()).await.unwrap_err().kind, ErrorKind::Denied);
         pass(545).await;
-        assert!(!mesh.call(1, api::ListPeers {}).await.unwrap().agents[0].online);
+        assert!(!mesh.call(1, api::ListPeers::default()).await.unwrap().agents[0].online);
         mesh.call(1, takeover).await.unwrap();
     });
 }

@@ -1,9 +1,8 @@
 //! Hosts in network namespaces on one bridge, inside a namespace that nothing can leave.
 
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use crate::support::{BUS, Site, World, eventually};
+use super::{BUS, Site, World, eventually};
 
 const INSIDE: &str = "BUS_TEST_IN_NAMESPACE";
 
@@ -44,22 +43,35 @@ pub fn in_namespaces(test: impl FnOnce()) {
     assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains("1 passed"));
 }
 
+/// A clone on a machine of its own, which is the network namespace `name`.
+pub fn machine(world: &World, name: &str) -> Site {
+    shell(&format!("ip netns add {name}; ip -n {name} link set lo up"));
+    let mut site = world.stranger(name).with("BUS_BIND", "0.0.0.0");
+    site.program = world.root.join(format!("bus-{name}"));
+    // Written by a shell, so that no other thread's child can inherit it open for writing.
+    shell(&format!(
+        "printf '#!/bin/sh\\nexec nsenter --net=/run/netns/{name} {BUS} \"$@\"\\n' > {0}; chmod +x {0}",
+        site.program.display()
+    ));
+    site
+}
+
+/// Gives the namespace `name` an interface `eth0` on the bridge, with `address`.
+pub fn plug_in(name: &str, address: &str) {
+    shell(&format!(
+        "ip link add v{name} type veth peer name eth0 netns {name}; ip link set v{name} master lan up
+         ip -n {name} addr add {address}/24 dev eth0; ip -n {name} link set eth0 up"
+    ));
+}
+
 /// One clone on each of `N` machines, joined into a bus, with agents `agent0` and on.
 pub fn hosts<const N: usize>(world: &World) -> [Site; N] {
     let sites: [Site; N] = std::array::from_fn(|host| {
+        let site = machine(world, &format!("h{host}"));
+        plug_in(&format!("h{host}"), &format!("10.77.0.{}", host + 1));
         shell(&format!(
-            "ip netns add h{host}; ip link add v{host} type veth peer name eth0 netns h{host}; ip link set v{host} master lan up
-             ip -n h{host} addr add 10.77.0.{}/24 dev eth0; ip -n h{host} link set eth0 up; ip -n h{host} link set lo up
-             ip netns exec h{host} nft 'add table ip cuts; add chain ip cuts input {{ type filter hook input priority 0; }}'",
-            host + 1
+            "ip netns exec h{host} nft 'add table ip cuts; add chain ip cuts input {{ type filter hook input priority 0; }}'"
         ));
-        let state = world.root.join(format!("state{host}")).display().to_string();
-        let mut site =
-            world.clone_repo(&format!("host{host}")).with("XDG_STATE_HOME", &state).with("BUS_BIND", "0.0.0.0");
-        site.program = world.root.join(format!("bus{host}"));
-        std::fs::write(&site.program, format!("#!/bin/sh\nexec nsenter --net=/run/netns/h{host} '{BUS}' \"$@\"\n"))
-            .unwrap();
-        std::fs::set_permissions(&site.program, std::fs::Permissions::from_mode(0o755)).unwrap();
         site
     });
     sites[0].ok(&["join", "--name", "agent0"]);
@@ -87,6 +99,6 @@ pub fn impair(world: &World, host: usize, options: &str) {
          ip link set own{host} up; ip link set a{host} master own{host} up; ip link set b{host} master lan up
          vde_switch --daemon --hub --tap a{host} --sock {dir} </dev/null >{dir}.log 2>&1
          setsid -f sh -c 'sleep infinity | wirefilter -v {dir}:tap://b{host} {options}' </dev/null >>{dir}.log 2>&1
-         ip link set v{host} master own{host}"
+         ip link set vh{host} master own{host}"
     ));
 }
