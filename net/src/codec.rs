@@ -16,14 +16,14 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
 }
 
 /// Appends a frame: the payload's length, a tag, then the payload.
-pub fn put_frame(buffer: &mut Vec<u8>, tag: u8, payload: &[u8]) {
+pub(crate) fn put_frame(buffer: &mut Vec<u8>, tag: u8, payload: &[u8]) {
     buffer.extend_from_slice(&(payload.len() as u32).to_be_bytes());
     buffer.push(tag);
     buffer.extend_from_slice(payload);
 }
 
 /// Memory follows the bytes that really arrive, not the length that the sender claims.
-pub async fn read_frame(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<(u8, Vec<u8>)> {
+pub(crate) async fn read_frame(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<(u8, Vec<u8>)> {
     let mut header = [0; 5];
     stream.read_exact(&mut header).await?;
     let [a, b, c, d, tag] = header;

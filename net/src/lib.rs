@@ -19,6 +19,8 @@ pub use admission::{Admission, Removal, Roster};
 pub use id::seed_this_thread;
 pub use id::{BusId, NodeId, NodeKey, Pass, PublicKey, random};
 pub use libp2p::Multiaddr;
+#[cfg(fuzzing)]
+pub use mesh::fuzzing::fuzz_frames;
 pub use mesh::{
     AddressBook, Approach, Crowd, JoinError, Listen, Mesh, MeshConfig, MeshError, Refusal, Relay, RelayConfig,
     RelayList, Served, Welcome, enrol,

@@ -299,3 +299,8 @@ async fn stamp_proposals(shared: Arc<Shared>, log: Log, mut proposed: mpsc::Unbo
         shared.raft.client_write_ff(Stamped { at: log.clock.since(anchor), command }, None).await.ok();
     }
 }
+
+#[cfg(fuzzing)]
+pub(crate) fn fuzz_frame(bytes: &[u8]) {
+    decode::<(Generation, Message)>(bytes).ok();
+}

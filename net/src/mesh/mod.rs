@@ -5,6 +5,8 @@ mod circuits;
 mod crowd;
 mod driver;
 mod enrol;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod gate;
 mod join;
 mod link;
