@@ -22,7 +22,10 @@ pub mod api;
 pub mod cli;
 mod client;
 mod error;
+mod hook;
+mod install;
 mod ledger;
+mod mcp;
 mod node;
 mod project;
 mod relay;
@@ -30,5 +33,5 @@ mod serial;
 mod store;
 mod text;
 
-pub use client::Client;
+pub use client::{Client, Interrupter};
 pub use error::{Error, ErrorKind, Result};

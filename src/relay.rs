@@ -74,8 +74,9 @@ pub fn run(Options { settings, allow, dir }: Options, ready: impl FnOnce(&RelayA
     process::runtime().context("start the relay's runtime")?.block_on(async {
         let listen = |kind| signal(kind).context("listen for signals");
         let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-        let no_port =
-            |error: meshbus_net::MeshError| Error::conflict(error.to_string(), "choose another with --port N");
+        let no_port = |error: meshbus_net::MeshError| {
+            Error::conflict(error.to_string(), "check --bind, or choose another port with --port N")
+        };
         let mut relay = Relay::start(config).await.map_err(no_port)?;
         (state.last_port, state.served) = (relay.port(), relay.served().clone());
         write_json(&path, &state)?;

@@ -117,7 +117,7 @@ pub enum Event {
     NodeRemoved { node: String, name: String, actor: String },
     #[serde(rename = "node.promoted")]
     NodePromoted { node: String, name: String, actor: String },
-    /// These are of standing tickets, which any member redeems.
+    /// These are of the standing ticket, which any member redeems.
     #[serde(rename = "ticket.issued")]
     TicketIssued { node: String },
     #[serde(rename = "ticket.revoked")]
@@ -141,6 +141,9 @@ pub enum Event {
         shared: bool,
         #[serde(default)]
         token: u64,
+        /// A hook took it for an edit.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        automatic: bool,
     },
     #[serde(rename = "lock.waiting")]
     LockWaiting {
@@ -172,6 +175,8 @@ pub enum Event {
         owner: String,
         #[serde(default)]
         shared: bool,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        automatic: bool,
     },
     #[serde(rename = "lock.force_released")]
     LockForced {

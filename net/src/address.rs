@@ -131,8 +131,8 @@ impl Host {
                 Protocol::Dns(name.into())
             }
             url::Host::Domain(_) => return None,
-            url::Host::Ipv4(ip) => ip.into(),
-            url::Host::Ipv6(ip) => ip.into(),
+            url::Host::Ipv4(ip) => Some(ip).filter(|ip| !ip.is_unspecified())?.into(),
+            url::Host::Ipv6(ip) => Some(ip).filter(|ip| !ip.is_unspecified())?.into(),
         };
         let path = url.path().to_owned();
         let websocket = match url.scheme() {
@@ -151,10 +151,11 @@ impl FromStr for Host {
     type Err = HostError;
 
     fn from_str(text: &str) -> Result<Self, HostError> {
-        if let Ok(ip) = text.parse::<IpAddr>() {
-            return Ok(Self { name: ip.into(), port: None, websocket: None });
-        }
-        let url = Url::parse(&if text.contains("://") { text.into() } else { format!("tcp://{text}") });
+        let url = Url::parse(&match text.parse() {
+            Ok(IpAddr::V6(ip)) => format!("tcp://[{ip}]"),
+            _ if text.contains("://") => text.into(),
+            _ => format!("tcp://{text}"),
+        });
         // A ticket gives each address one byte of length, and a relay's has its key in it too.
         let host = url.ok().and_then(|url| Self::from_url(&url)).filter(|host| host.address(0).len() <= 200);
         host.ok_or_else(|| HostError(text.into()))
@@ -242,7 +243,9 @@ mod tests {
         ] {
             assert_eq!(typed.parse::<Host>().unwrap().address(8977).to_string(), address);
         }
-        for bad in ["", "a b", "a/b", "a:0", "a:99999", "ftp://a", "https://me:pw@a", "a;b", &"a".repeat(250)] {
+        for bad in
+            ["", "0.0.0.0", "::", "a b", "a/b", "a:0", "a:99999", "ftp://a", "https://me:pw@a", "a;b", &"a".repeat(250)]
+        {
             assert!(bad.parse::<Host>().is_err(), "{bad}");
         }
     }

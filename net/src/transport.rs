@@ -51,8 +51,8 @@ pub struct Link {
     pub silent: Duration,
     /// The member's version of bus.
     pub version: String,
-    /// What it last gave [`Transport::set_progress`], less this node's at that time.
-    pub lead: Option<i64>,
+    /// What it last gave [`Transport::set_progress`], and what this node had given by then.
+    pub progress: Option<[u64; 2]>,
 }
 
 /// What a transport knows of the network around it.
@@ -66,7 +66,7 @@ pub struct Survey {
     pub book: AddressBook,
     /// Links to relays.
     pub relays: BTreeMap<NodeId, Link>,
-    /// The links of each linked member, with the relay or member that each goes through.
+    /// The links of each linked member and relay, with the relay or member that each goes through.
     pub neighbours: BTreeMap<NodeId, BTreeMap<NodeId, Option<NodeId>>>,
     /// For each member or relay with no direct link: what was tried, and how it failed.
     pub troubles: BTreeMap<NodeId, BTreeMap<String, String>>,

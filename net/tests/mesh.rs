@@ -182,7 +182,7 @@ async fn relays_and_members_give_circuits_to_members_only() {
     };
     let mut relay = Relay::start(config).await.unwrap();
     let (mut book, alone) = (AddressBook::default(), relay.addresses().remove(0));
-    book.relays.set(alone.key, Some(alone.address.clone()), 1);
+    book.relays.set(alone.clone(), false, 1);
     tokio::spawn(async move {
         loop {
             relay.run().await;

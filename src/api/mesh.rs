@@ -58,6 +58,8 @@ views! {
         pub quorum: bool,
         pub nodes: Vec<NodeView>,
         pub agents: Vec<AgentView>,
+        /// Agents that are left out, since their sessions are over and they hold nothing.
+        pub past_sessions: usize,
         pub relays: Vec<RelayView>,
         pub join_requests: Vec<JoinRequest>,
         /// Who is linked to whom, if that was asked for.

@@ -10,6 +10,7 @@ macro_rules! views {
 mod convert;
 mod mesh;
 mod operation;
+mod session;
 mod view;
 pub(crate) mod wire;
 
@@ -20,6 +21,7 @@ pub use meshbus_crdt::{
 };
 pub use meshbus_net::{BusId, Carrier, Multiaddr, NodeId, RelayAddress, Scope};
 pub use operation::*;
+pub use session::*;
 pub use view::*;
 
 pub use crate::ledger::{Handoff, HandoffStatus, ImportedClaim, Region, Target};

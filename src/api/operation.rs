@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::mesh::*;
+use super::session::*;
 use super::view::*;
 use super::{Capsule, ClaimStatus, Handoff, ImportedClaim, LockRef, Record, Target, Uid};
 
@@ -76,13 +77,13 @@ operations! {
     write Invite {
         uses: Option<u32>,
         ttl: Option<Duration>,
-        /// Any member redeems it, any number of times, and by default for ever.
+        /// Any member redeems it, any number of times, and by default for ever. It ends the one before.
         standing: bool,
     } -> Invitation;
-    /// Revokes one of this node's tickets or a standing one, or with none, all of this node's.
+    /// Revokes one of this node's tickets or the standing one, or with none, all of those.
     write Revoke { ticket: Option<String> } -> Revoked;
-    /// With `links`, also says who is linked to whom.
-    read ListPeers { links: bool } -> Peers;
+    /// With `links`, also says who is linked to whom. With `all`, also lists the agents of past sessions.
+    read ListPeers { links: bool, all: bool } -> Peers;
     /// Admits the node that asked to join with this code.
     write Approve { code: String } -> PeerChanged;
     /// How each member and relay is reached, or why it is not.
@@ -157,6 +158,31 @@ operations! {
     } -> Digest;
     /// Sent once a result has really been shown.
     write MarkRead { shown: Shown } -> ();
+
+    /// Refuses writes to what others hold, and takes automatic locks. Repeating it changes nothing.
+    read Guard {
+        writes: Vec<Write>,
+        /// Refuses where the lock would be provisional.
+        confirmed_only: bool,
+        checkout: String,
+    } -> Guarded;
+    /// What a hook should show, which stays unread until [`MarkRead`].
+    read GetNews {
+        /// A session that is new gets the whole picture.
+        may_introduce: bool,
+        /// So does this one, which has lost its context.
+        restate: bool,
+        in_turn: bool,
+    } -> News;
+    /// Releases the automatic locks, unless the agent owes an answer.
+    read EndTurn {
+        /// This turn was held before.
+        was_held: bool,
+    } -> TurnEnd;
+    /// With `cleared`, the next session of the same CLI carries on as the same agent.
+    read EndSession { cleared: bool } -> ();
+    /// Waits a while for mail that an idle session should wake for. A new waiter replaces the one before.
+    read AwaitWake { waiter: Uid, is_new: bool } -> Wake;
 
     read GetBoard {} -> Board;
     write AddToBoard { section: String, text: String } -> BoardEntry;

@@ -103,6 +103,8 @@ views! {
         pub token: u64,
         pub provisional: bool,
         pub shared: bool,
+        /// A hook took it, and it ends with the turn.
+        pub automatic: bool,
         pub note: String,
         pub claim: Option<String>,
         /// The open handoff that it is part of.

@@ -32,6 +32,23 @@ pub struct Caller {
     pub work_tree: String,
     /// The name to join under if nothing else gives one.
     pub default_name: Option<String>,
+    pub attendance: Option<Attendance>,
+}
+
+/// What a hook or an MCP server knows of its session, beyond the id.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Attendance {
+    pub cli: String,
+    pub is_hook: bool,
+    /// A session that has no agent gets one.
+    pub joins: bool,
+    /// The session has just started or resumed; with `cleared`, in the place of another.
+    pub starts: bool,
+    pub cleared: bool,
+    /// The CLI's process, and its id for the MCP call in hand.
+    pub process: Option<u32>,
+    pub call: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

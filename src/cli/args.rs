@@ -77,6 +77,9 @@ pub enum Command {
         /// Draw who is linked to whom, for Graphviz
         #[arg(long)]
         dot: bool,
+        /// Include the agents of sessions that are over
+        #[arg(long)]
+        all: bool,
         #[command(subcommand)]
         action: Option<PeersAction>,
     },
@@ -357,7 +360,7 @@ pub enum Command {
         #[arg(long, value_name = "ADDRESS")]
         relay: Vec<String>,
         /// Take a relay from the whole bus
-        #[arg(long, value_name = "ID")]
+        #[arg(long, value_name = "ADDRESS|ID")]
         drop_relay: Vec<String>,
         /// Listen on this address only [default: all]
         #[arg(long, value_name = "IP")]

@@ -49,8 +49,10 @@ fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<bool
             out.show(&bus.invite(Invite { uses, ttl, standing: commit })?)
         }
         Command::Leave => out.show(&Changed("Left the bus; your claims stay yours", bus.call(Leave {})?)),
-        Command::Peers { action: None, dot: false } => out.show(&bus.call(ListPeers::default())?),
-        Command::Peers { action: None, dot: true } => out.show(&Drawing(bus.call(ListPeers { links: true })?)),
+        Command::Peers { action: None, dot: false, all } => out.show(&bus.call(ListPeers { links: false, all })?),
+        Command::Peers { action: None, dot: true, all } => {
+            out.show(&Drawing(bus.call(ListPeers { links: true, all })?))
+        }
         Command::Peers { action: Some(PeersAction::Approve { code }), .. } => {
             out.show(&Changed("Admitted", bus.call(Approve { code })?))
         }

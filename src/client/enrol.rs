@@ -89,7 +89,7 @@ impl Client {
                 Err(error) if error.kind == ErrorKind::Ticket => {
                     let message = format!("the ticket in .bus/mesh.json was refused: {error}");
                     return self.apply_to(file.bus, None, settings).map_err(|knock| match knock.kind {
-                        ErrorKind::Unapproved => knock,
+                        ErrorKind::Unapproved => Error { message: format!("{message}; so {knock}"), ..knock },
                         _ => Error { message, ..error },
                     });
                 }

@@ -7,6 +7,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
+
 use crate::api::wire::{self, Envelope};
 use crate::error::Context;
 use crate::store::StoreDir;
@@ -23,17 +26,21 @@ pub fn not_joined() -> Error {
     Error::new(ErrorKind::NotJoined, "this project is not on a bus", hint)
 }
 
+fn shut_out(doing: &str, cause: &dyn std::fmt::Display) -> Error {
+    Error::new(
+        ErrorKind::Denied,
+        format!(
+            "not allowed to {doing} this clone's node ({cause}); a sandbox or another user's node is the likely cause"
+        ),
+        "use the MCP tools of `bus mcp`, which run outside the sandbox; or the user can allow sockets in it (for Codex, sandbox_workspace_write.network_access = true)",
+    )
+}
+
 /// None if no node is listening.
 fn connect(store: &StoreDir) -> Result<Option<UnixStream>> {
     match store.socket().and_then(UnixStream::connect) {
         Ok(stream) => Ok(Some(stream)),
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(Error::new(
-            ErrorKind::Denied,
-            format!(
-                "not allowed to connect to this clone's node ({error}); a sandbox or another user's node is the likely cause"
-            ),
-            "allow Unix sockets in the sandbox (for Codex, set sandbox_workspace_write.network_access = true)",
-        )),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(shut_out("connect to", &error)),
         Err(_) => Ok(None),
     }
 }
@@ -44,6 +51,9 @@ pub fn connect_or_start(store: &StoreDir, program: &Path) -> Result<UnixStream> 
     }
     if !store.is_joined() {
         return Err(not_joined());
+    }
+    if let Err(error @ (Errno::ACCESS | Errno::PERM | Errno::ROFS)) = access(store.path(), Access::WRITE_OK) {
+        return Err(shut_out("start", &error));
     }
     // Of many racing commands one starts the node, and the rest find it running.
     let _setup = store.lock_for_setup()?;

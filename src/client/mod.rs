@@ -5,7 +5,9 @@
 mod archive;
 mod enrol;
 mod environment;
+mod guard;
 mod import;
+mod interrupt;
 mod launch;
 mod serve;
 mod setup;
@@ -21,6 +23,8 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
+pub(crate) use guard::Intended;
+pub use interrupt::Interrupter;
 pub(crate) use tickets::parse_ticket;
 
 use crate::api::wire::{self, Answer, Call, Caller, Envelope};
@@ -43,6 +47,7 @@ pub struct Client {
     program: PathBuf,
     connection: Option<BufReader<UnixStream>>,
     bus: Option<BusId>,
+    interrupter: Option<Interrupter>,
 }
 
 impl Client {
@@ -53,7 +58,7 @@ impl Client {
 
     fn at(project: Project) -> Self {
         let caller = Caller { work_tree: project.work_tree(), ..Caller::default() };
-        Self { project, caller, peer_file: None, program: "bus".into(), connection: None, bus: None }
+        Self { project, caller, peer_file: None, program: "bus".into(), connection: None, bus: None, interrupter: None }
     }
 
     /// Acts as this agent, like `--as`. Otherwise it is the only one that joined from this work tree.
@@ -66,6 +71,17 @@ impl Client {
     pub fn node_program(mut self, program: impl Into<PathBuf>) -> Self {
         self.program = program.into();
         self
+    }
+
+    /// Lets another thread end this client's calls.
+    pub fn interrupted_by(mut self, interrupter: Interrupter) -> Self {
+        self.interrupter = Some(interrupter);
+        self
+    }
+
+    /// Whether the clone's node is listening. It starts none.
+    pub fn is_node_running(&self) -> bool {
+        self.project.store().socket().and_then(UnixStream::connect).is_ok()
     }
 
     /// Turns paths and globs, relative to the directory that was opened, into lock targets.
@@ -116,6 +132,9 @@ impl Client {
                     Err(error) => return Err(no_answer(&call.request, &error.message)),
                 }
             }
+            if let Some((interrupter, connection)) = self.interrupter.as_ref().zip(self.connection.as_ref()) {
+                interrupter.watch(connection.get_ref())?;
+            }
             match self.exchange(call) {
                 Ok(line) => match self.read_answer(&line)? {
                     Some(outcome) => return outcome,
@@ -165,6 +184,7 @@ fn patience(request: &Request) -> Duration {
         | Request::Search(_)
         | Request::Import(_)
         | Request::GetHandoff(_)
+        | Request::AwaitWake(_)
         | Request::FollowEvents(_) => Some(LONG_PATIENCE),
         _ => None,
     };

@@ -45,6 +45,9 @@ impl Client {
             |text: &String| text.parse::<RelayAddress>().map_err(|error| Error::invalid(error.to_string(), hint));
         let added = given.relays.iter().map(parse).collect::<Result<Vec<_>>>()?;
         given.over(&Settings::default()).announced()?;
+        if !given.drop_relays.is_empty() {
+            self.identity()?;
+        }
         dir.map(|dir| self.keep_store_in(dir)).transpose()?;
         let before = Remembered::read(self.project.store())?;
         let settings = given.over(&before.settings);
@@ -63,7 +66,7 @@ impl Client {
         started
     }
 
-    /// Returns the list to remember, and brings `.bus/mesh.json` up to date. A relay that is new
+    /// Returns the list to remember, and brings `.bus/mesh.json` up to date. A change that is new
     /// there counts as given, which is how a member that was out of reach hears of it.
     fn change_relays(&self, given: &RelayList, added: Vec<RelayAddress>, dropped: &[String]) -> Result<RelayList> {
         let (mut known, now) = (self.identity()?.book.relays, chrono::Utc::now().timestamp_millis().cast_unsigned());
@@ -73,23 +76,22 @@ impl Client {
             Err(error) if is_asked => return Err(error),
             file => file.ok(),
         };
-        for relay in file.iter().flat_map(|file| &file.relays).filter(|relay| !before.has_known(&relay.key)) {
-            // The lowest number, so that it loses to a member that has dropped it.
-            known.set(relay.key, Some(relay.address.clone()), 0);
-        }
+        file.iter().for_each(|file| known.merge(&RelayList::from_parts(&file.relays, &file.relay_changes)));
         for text in dropped {
-            let (key, id) = (text.parse::<RelayAddress>().ok().map(|relay| relay.key), text::fold(text::trim(text)));
+            let (key, id) = (text.parse::<RelayAddress>().ok().map(|relay| relay.key), text::trim(text));
             let is_meant = |relay: &RelayAddress| {
-                Some(relay.key) == key || (id.len() >= 4 && relay.key.id().to_string().starts_with(&id))
+                let has_id = relay.key.id().to_string().starts_with(&text::fold(id))
+                    || relay.to_string().ends_with(&format!("/p2p/{id}"));
+                Some(relay.key) == key || (id.len() >= 4 && has_id)
             };
             let missing = || Error::not_found(format!("this bus has no relay {text:?}"), "`bus net status` lists them");
             let relay = known.iter().find(is_meant).ok_or_else(missing)?;
-            known.set(relay.key, None, now);
+            known.set(relay, true, now);
         }
-        added.into_iter().for_each(|relay| known.set(relay.key, Some(relay.address), now));
+        added.into_iter().for_each(|relay| known.set(relay, false, now));
         let relays: Vec<RelayAddress> = known.iter().collect();
         if let Some(file) = file.filter(|file| file.relays != relays && (is_asked || MeshFile::exists(&self.project))) {
-            MeshFile { relays, ..file }.write(&self.project)?;
+            MeshFile { relays, relay_changes: known.changes(), ..file }.write(&self.project)?;
         }
         Ok(if known == before { given.clone() } else { known })
     }

@@ -26,7 +26,10 @@ impl Client {
 
     /// Reads what is new. Pass its `shown` to [`mark_read`](Self::mark_read) once it has been shown.
     pub fn sync(&mut self, sync: api::Sync) -> Result<Digest> {
-        let mut digest = self.call(sync)?;
+        self.call(sync).map(|digest| self.with_stale_grants(digest))
+    }
+
+    pub(crate) fn with_stale_grants(&mut self, mut digest: Digest) -> Digest {
         let (stale, checked) = self.check(digest.granted.clone(), IN_A_DIGEST).unwrap_or_default();
         let brief = |change: Change| {
             let (files, branch) = (
@@ -36,7 +39,7 @@ impl Client {
             Change { summary: String::new(), files, branch, ..change }
         };
         (digest.stale, digest.shown.changes) = (stale.into_iter().map(brief).collect(), checked.changes);
-        Ok(digest)
+        digest
     }
 
     pub(super) fn with_stale(&mut self, moved: Moved) -> Moved {
@@ -56,7 +59,7 @@ impl Client {
     }
 
     /// The grant stands whatever happens here, so a failure only means that the warning comes next time.
-    fn warn_once(&mut self, locks: Vec<LockRef>) -> Vec<Change> {
+    pub(super) fn warn_once(&mut self, locks: Vec<LockRef>) -> Vec<Change> {
         let (stale, checked) = self.check(locks, WITH_A_GRANT).unwrap_or_default();
         self.mark_read(checked).ok();
         stale

@@ -28,29 +28,27 @@ pub(crate) fn parse_ticket(text: &str) -> Result<Ticket> {
 }
 
 impl Client {
-    /// Makes a ticket. A standing one goes into `.bus/mesh.json`, and the one that was there is revoked.
+    /// Makes a ticket. A standing one goes into `.bus/mesh.json`, and ends the one before.
     pub fn invite(&mut self, invite: Invite) -> Result<Invitation> {
         if !invite.standing {
             return self.call(invite);
         }
         let file = self.own_mesh_file()?;
-        if let Ok(Some(_)) = file.ticket() {
-            self.call(Revoke { ticket: file.ticket.clone() })?;
-        }
         let invitation = self.call(invite)?;
         MeshFile { ticket: Some(invitation.ticket.clone()), ..file }.write(&self.project)?;
         Ok(invitation)
     }
 
-    /// Revokes one ticket, or with none, this node's and the one in `.bus/mesh.json`.
+    /// Revokes one ticket, or with none, this node's and the standing one.
     pub fn revoke(&mut self, revoke: Revoke) -> Result<Revoked> {
         let named = revoke.ticket.as_deref().map(parse_ticket).transpose()?;
-        let mut revoked = self.call(revoke)?;
+        let revoked = self.call(revoke)?;
         let Ok(file) = self.own_mesh_file() else { return Ok(revoked) };
         if let Ok(Some(committed)) = file.ticket()
             && named.is_none_or(|named| named.secret == committed.secret)
         {
-            revoked.revoked += self.call(Revoke { ticket: file.ticket.clone() })?.revoked;
+            // By name too, which fails without a quorum even on a node that has not heard of it.
+            self.call(Revoke { ticket: file.ticket.clone() })?;
             MeshFile { ticket: None, ..file }.write(&self.project)?;
         }
         Ok(revoked)

@@ -19,6 +19,9 @@ pub struct Agent {
     pub node: NodeId,
     pub cli: String,
     pub person: bool,
+    /// A hook joined it for one session.
+    #[serde(default)]
+    pub automatic: bool,
     pub last_seen: u64,
     pub left: bool,
     /// The causal clock when it joined. What came before is not news to it.
@@ -64,6 +67,10 @@ impl Ledger {
         })
     }
 
+    pub fn was_removed(&self, name: &str) -> bool {
+        self.removed_by.keys().any(|removed| fold(removed) == fold(name))
+    }
+
     /// The most senior agent that is online.
     pub fn host(&self, now: u64) -> Option<&Agent> {
         self.agents().filter(|agent| agent.is_online(now)).min_by_key(|agent| agent.rank)
@@ -92,7 +99,13 @@ impl Ledger {
         self.agents[actor].rank < other.rank || self.has_host_powers(&self.agents[actor], self.now)
     }
 
-    pub(super) fn join(&mut self, node: NodeId, name: String, cli: String, person: bool) -> Result<Outcome> {
+    pub(super) fn join(
+        &mut self,
+        node: NodeId,
+        (name, cli): (String, String),
+        person: bool,
+        automatic: bool,
+    ) -> Result<Outcome> {
         let host = self.require_member(node)?.profile.name.clone();
         let name = self.name_on(node, &name).to_owned();
         let known = self.agents().find(|agent| fold(&agent.name) == fold(&name)).cloned();
@@ -113,6 +126,7 @@ impl Ledger {
                 node,
                 cli: cli.clone(),
                 person,
+                automatic,
                 last_seen: 0,
                 left: true,
                 joined: self.clock,
@@ -128,6 +142,7 @@ impl Ledger {
         let person = person || (agent.person && arrival == Arrival::Resumed);
         self.removed_by.retain(|removed, _| fold(removed) != fold(&name));
         self.agents.insert(name.clone(), Agent { node, person, last_seen: self.now, left: false, ..agent });
+        self.forget_past_sessions();
         Ok(Outcome::Joined { name, arrival })
     }
 
@@ -144,6 +159,7 @@ impl Ledger {
             node,
             cli: "?".into(),
             person: false,
+            automatic: false,
             last_seen: self.now,
             left: true,
             joined,

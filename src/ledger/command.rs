@@ -35,22 +35,20 @@ pub enum Op {
         admission: Admission,
         profile: Profile,
     },
-    /// Makes a standing ticket, which lasts until it is revoked or `ttl` has passed.
-    IssueTicket {
-        pass: Pass,
-        ttl: Option<u64>,
-    },
-    RevokeTickets(Vec<Pass>),
+    /// Makes the standing ticket, in the place of any before it.
+    IssueTicket { pass: Pass, expires: Option<u64> },
+    /// Ends the standing ticket, or with a pass, only if it is that one.
+    RevokeTicket(Option<Pass>),
     Join {
         name: String,
         cli: String,
         person: bool,
+        /// A hook joins it for a session, under a name of its own making.
+        #[serde(default)]
+        automatic: bool,
     },
     /// Something that an agent does, which also renews its leases.
-    Act {
-        agent: String,
-        act: Act,
-    },
+    Act { agent: String, act: Act },
 }
 
 /// What a node says about itself when it is admitted.
@@ -85,6 +83,16 @@ pub enum Act {
     },
     Import(Vec<ImportedClaim>),
     Lock(LockRequest),
+    /// Takes automatic locks on whatever the agent's locks do not cover.
+    Edit {
+        targets: Vec<Target>,
+        scopes: Scopes,
+    },
+    /// Renews automatic locks that are still held.
+    KeepEditing(Vec<Target>),
+    EndEdits {
+        rests: bool,
+    },
     /// With no targets, everything that the agent holds or waits for.
     Unlock {
         targets: Vec<Target>,

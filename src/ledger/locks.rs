@@ -29,7 +29,8 @@ impl Ledger {
 
     /// When the lease runs out. An open offer keeps its locks until it ends.
     pub fn expiry(&self, lock: &Lock) -> u64 {
-        let lease = self.agent(&lock.owner).map_or(0, |owner| owner.last_seen).max(lock.since) + lock.ttl;
+        let renewed = self.agent(&lock.owner).filter(|_| !lock.automatic).map_or(0, |owner| owner.last_seen);
+        let lease = renewed.max(lock.since) + lock.ttl;
         lock.pending.as_ref().and_then(|id| self.offers.get(id)).map_or(lease, |offer| offer.expires.max(lease))
     }
 
@@ -70,7 +71,7 @@ impl Ledger {
             .map(|target| (claim_of(&target), target))
             .map(|(claim, target)| (target, claim))
             .collect();
-        let request = Waiter { id: self.turn.id, owner: agent.into(), wanted, shared, note, ttl };
+        let request = Waiter { id: self.turn.id, owner: agent.into(), wanted, shared, note, ttl, automatic: false };
         let place = self.queue.iter().position(|waiter| waiter.asks_the_same(&request));
         match self.refusal(&request, place.unwrap_or(self.queue.len())) {
             None => {
@@ -84,24 +85,20 @@ impl Ledger {
     }
 
     /// Why a request at `place` in the queue cannot be granted now.
-    fn refusal(&self, request: &Waiter, place: usize) -> Option<Error> {
+    pub(super) fn refusal(&self, request: &Waiter, place: usize) -> Option<Error> {
         let wait = match &request.wanted[..] {
             [(target, _)] => format!("`bus lock {} --wait`", target.arguments()),
             _ => "--wait".into(),
         };
         if let Some((target, lock)) = self.locks_against(request).next() {
-            let Lock { owner, note, pending, .. } = lock;
+            let Lock { owner, pending, .. } = lock;
             if let Some(id) = pending.as_ref().filter(|_| *owner == request.owner) {
                 let hint =
                     format!("withdraw the offer with `bus reject {id}`, or leave these files to whoever accepts it");
                 return Some(Error::conflict(format!("{} is part of your handoff {id}", lock.target), hint));
             }
-            let through = if lock.target == *target { String::new() } else { format!(" through {}", lock.target) };
-            let mode = if lock.shared { "shared" } else { "locked" };
-            let note = if note.is_empty() { String::new() } else { format!(": {:?}", shorten(note, 200)) };
-            let left = span(self.expiry(lock).saturating_sub(self.now));
-            let message = format!("{target} is {mode} by {owner}{through} ({left} left){note}");
-            return Some(Error::conflict(message, format!("queue with {wait}, or ask with `bus say {owner} …`")));
+            let hint = format!("queue with {wait}, or ask with `bus say {owner} …`");
+            return Some(Error { hint, ..self.in_the_way(target, lock, self.now) });
         }
         let (target, Waiter { owner, .. }) = self.waiters_against(request, place).next()?;
         Some(Error::conflict(
@@ -110,8 +107,25 @@ impl Ledger {
         ))
     }
 
+    /// Says that another agent's `lock` keeps the caller from `target`.
+    pub fn in_the_way(&self, target: &Target, lock: &Lock, now: u64) -> Error {
+        let Lock { owner, note, .. } = lock;
+        let through = if lock.target == *target { String::new() } else { format!(" through {}", lock.target) };
+        let mode = if lock.shared { "shared" } else { "locked" };
+        let note = match note.as_str() {
+            _ if lock.automatic => ", who is editing it until its turn ends".into(),
+            "" => String::new(),
+            note => format!(": {:?}", shorten(note, 200)),
+        };
+        let left = span(self.expiry(lock).saturating_sub(now));
+        Error::conflict(
+            format!("{target} is {mode} by {owner}{through} ({left} left){note}"),
+            format!("queue with `bus lock {} --wait`, or ask with `bus say {owner} …`", target.arguments()),
+        )
+    }
+
     pub(super) fn grant(&mut self, request: Waiter, via: Option<&str>) {
-        let Waiter { id: grant, owner, wanted, shared, note, ttl } = request;
+        let Waiter { id: grant, owner, wanted, shared, note, ttl, automatic } = request;
         let (since, token) = (self.now, self.turn.token);
         for (target, claim) in wanted {
             let mut lock = Lock {
@@ -125,12 +139,13 @@ impl Ledger {
                 token,
                 grant,
                 pending: None,
+                automatic,
             };
             if let Some((id, _)) = self.held(&owner, &lock.target) {
                 let before = self.locks.remove(id);
                 if before.pending.is_some() {
                     // What was offered stays as it was offered.
-                    lock = Lock { note: lock.note, ttl, since, token, ..before };
+                    lock = Lock { note: lock.note, ttl, since, token, automatic, ..before };
                 }
             }
             let (lease, via) = (ttl as f64 / 1000.0, via.map(Into::into));
@@ -141,6 +156,7 @@ impl Ledger {
                 via,
                 shared: lock.shared,
                 token,
+                automatic,
             });
             self.locks.insert(lock);
         }
@@ -221,10 +237,10 @@ impl Ledger {
         (locks, self.withdraw(None, |waiter| waiter.owner == agent))
     }
 
-    /// An owner's locks that could expire by `time`, since none ends before its last activity plus its lease.
+    /// An owner's locks that could expire by `time`, since no explicit one ends before its last activity plus its lease.
     fn due_by(&self, owner: &str, time: u64) -> impl Iterator<Item = (LockId, &Lock)> + use<'_> {
         let seen = self.agent(owner).map_or(0, |agent| agent.last_seen);
-        self.locks.owned_by(owner).take_while(move |(_, lock)| seen + lock.ttl <= time)
+        self.locks.owned_by(owner).take_while(move |(_, lock)| lock.automatic || seen + lock.ttl <= time)
     }
 
     pub(super) fn first_expiry(&self, owner: &str) -> Option<u64> {
@@ -239,8 +255,8 @@ impl Ledger {
     }
 
     pub(super) fn expire(&mut self, id: LockId) {
-        let Lock { target, owner, shared, .. } = self.locks.remove(id);
-        self.emit(Event::LockExpired { lock: target.reference(), owner, shared });
+        let Lock { target, owner, shared, automatic, .. } = self.locks.remove(id);
+        self.emit(Event::LockExpired { lock: target.reference(), owner, shared, automatic });
         self.turn.unsettled = true;
     }
 }

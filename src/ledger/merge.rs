@@ -54,7 +54,7 @@ impl Past {
         let forced = matches!(event, Event::LockForced { .. });
         let (owner, what) = match event {
             Event::LockReleased { lock, owner, shared }
-            | Event::LockExpired { lock, owner, shared }
+            | Event::LockExpired { lock, owner, shared, .. }
             | Event::LockForced { lock, owner, shared, .. } => (owner, Ok((Target::referred_to(lock).ok()?, shared))),
             Event::ClaimClosed { claim, owner, .. } => (owner?, Err(claim)),
             _ => return None,

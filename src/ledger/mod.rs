@@ -4,6 +4,7 @@
 //! command changes nothing but its sender's activity. Times are log time, in milliseconds.
 
 mod agents;
+mod automatic;
 mod claims;
 mod command;
 mod glob;
@@ -24,7 +25,7 @@ mod tickets;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use meshbus_crdt::{Event, Record, Uid};
-use meshbus_net::{NodeId, Pass, Roster};
+use meshbus_net::{NodeId, Roster};
 use serde::{Deserialize, Serialize};
 
 pub use agents::Agent;
@@ -55,7 +56,7 @@ pub struct Ledger {
     clock: u64,
     roster: Roster,
     members: BTreeMap<NodeId, Member>,
-    standing_tickets: BTreeMap<Pass, tickets::Standing>,
+    standing_ticket: Option<tickets::Standing>,
     agents: BTreeMap<String, Agent>,
     agents_joined: u32,
     /// Who removed each agent that is gone, so that it can be told.
@@ -167,9 +168,9 @@ impl Ledger {
             Op::Renew(agents) => Ok(self.renew(node, &agents)),
             Op::Merge(merge) => Ok(self.merge(merge)),
             Op::Admit { admission, profile, replaces } => self.admit(node, admission, profile, replaces),
-            Op::IssueTicket { pass, ttl } => self.issue_ticket(node, pass, ttl),
-            Op::RevokeTickets(passes) => Ok(self.revoke_tickets(node, &passes)),
-            Op::Join { name, cli, person } => self.join(node, name, cli, person),
+            Op::IssueTicket { pass, expires } => self.issue_ticket(node, pass, expires),
+            Op::RevokeTicket(only) => Ok(self.revoke_ticket(node, only)),
+            Op::Join { name, cli, person, automatic } => self.join(node, (name, cli), person, automatic),
             Op::Act { agent, act } => self.note_activity(node, &agent).and_then(|agent| self.act(&agent, act)),
         }
     }
@@ -185,6 +186,9 @@ impl Ledger {
             Act::Unclaim { name, status } => self.unclaim(agent, &name, status),
             Act::Import(claims) => Ok(self.import_claims(agent, claims)),
             Act::Lock(request) => self.lock(agent, request),
+            Act::Edit { targets, scopes } => self.edit(agent, targets, &scopes),
+            Act::KeepEditing(targets) => Ok(self.keep_editing(agent, &targets)),
+            Act::EndEdits { rests } => Ok(self.end_edits(agent, rests)),
             Act::Unlock { targets, force } => self.unlock(agent, &targets, force),
             Act::Withdraw(place) => {
                 let withdrawn = self.withdraw(None, |waiter| waiter.id == place && waiter.owner == agent);

@@ -20,6 +20,8 @@ pub struct Waiter {
     pub shared: bool,
     pub note: String,
     pub ttl: u64,
+    #[serde(default)]
+    pub automatic: bool,
 }
 
 impl Waiter {

@@ -72,11 +72,11 @@ impl Ledger {
     /// Makes a belief true if nobody else is in the way, and otherwise says who is, if anyone.
     fn honour(&mut self, holding: &Holding, may_grant: bool) -> Result<(), Option<String>> {
         match holding.clone() {
-            Holding::Lock(Lock { target, owner, shared, note, claim, ttl, grant, .. }) => {
+            Holding::Lock(Lock { target, owner, shared, note, claim, ttl, grant, automatic, .. }) => {
                 if self.holds(&owner, &target, shared) {
                     return Ok(());
                 }
-                let request = Waiter { id: grant, owner, wanted: vec![(target, claim)], shared, note, ttl };
+                let request = Waiter { id: grant, owner, wanted: vec![(target, claim)], shared, note, ttl, automatic };
                 if let Some((_, rival)) = self.locks_against(&request).next() {
                     return Err(Some(rival.owner.clone()));
                 }
@@ -147,8 +147,14 @@ impl<'a> Beliefs<'a> {
         let last = self.active.entry(agent.clone()).or_default();
         *last = intent.at.max(*last);
         // What it gained is accounted for below, and giving up what was never confirmed is no news.
-        let is_release =
-            matches!(act, Act::Unlock { force: false, .. } | Act::Unclaim { .. } | Act::Leave | Act::Withdraw(_));
+        let is_release = matches!(
+            act,
+            Act::Unlock { force: false, .. }
+                | Act::Unclaim { .. }
+                | Act::Leave
+                | Act::Withdraw(_)
+                | Act::EndEdits { .. }
+        );
         let is_own_release = is_release && intent.lost.iter().all(|lost| named(lost).owner() == agent);
         if let Some(refusal) = refusal.filter(|_| intent.gained.is_empty() && !is_own_release) {
             self.summaries.entry(agent).or_default().void.push(refusal.message);

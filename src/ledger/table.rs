@@ -25,9 +25,16 @@ pub struct Lock {
     pub grant: Uid,
     /// The open handoff that this lock is part of.
     pub pending: Option<String>,
+    /// A hook took it. Its lease runs from `since` alone, which each edit moves on.
+    #[serde(default)]
+    pub automatic: bool,
 }
 
 impl Lock {
+    fn place_among_owned(&self) -> u64 {
+        if self.automatic { 0 } else { self.ttl }
+    }
+
     pub fn excludes(&self, target: &Target, shared: bool) -> bool {
         !(self.shared && shared) && self.target.overlaps(target)
     }
@@ -63,7 +70,7 @@ impl LockTable {
     pub fn insert(&mut self, lock: Lock) {
         let id = self.locks.last_key_value().map_or(0, |(last, _)| last + 1);
         self.by_anchor.insert((lock.target.anchor().into(), id));
-        self.by_owner.entry(lock.owner.clone()).or_default().insert((lock.ttl, id));
+        self.by_owner.entry(lock.owner.clone()).or_default().insert((lock.place_among_owned(), id));
         self.journal.iter_mut().for_each(|journal| journal.push((true, lock.clone())));
         self.locks.insert(id, lock);
     }
@@ -73,7 +80,7 @@ impl LockTable {
         self.journal.iter_mut().for_each(|journal| journal.push((false, lock.clone())));
         self.by_anchor.remove(&(lock.target.anchor().into(), id));
         if let Some(owned) = self.by_owner.get_mut(&lock.owner) {
-            owned.remove(&(lock.ttl, id));
+            owned.remove(&(lock.place_among_owned(), id));
             if owned.is_empty() {
                 self.by_owner.remove(&lock.owner);
             }
@@ -83,6 +90,10 @@ impl LockTable {
 
     pub fn set_pending(&mut self, id: LockId, handoff: Option<String>) {
         self.locks.entry(id).and_modify(|lock| lock.pending = handoff);
+    }
+
+    pub fn restart_lease(&mut self, id: LockId, now: u64) {
+        self.locks.entry(id).and_modify(|lock| lock.since = now);
     }
 
     pub fn get(&self, id: LockId) -> &Lock {
@@ -102,7 +113,7 @@ impl LockTable {
         self.by_owner.keys().map(String::as_str)
     }
 
-    /// Shortest lease first.
+    /// The automatic ones, then by length of lease.
     pub fn owned_by(&self, owner: &str) -> impl Iterator<Item = (LockId, &Lock)> + use<'_> {
         self.by_owner.get(owner).into_iter().flatten().map(|(_, id)| (*id, self.get(*id)))
     }

@@ -22,6 +22,17 @@ pub struct Region {
     last: u32,
 }
 
+impl Region {
+    /// The lines from one of these to the other.
+    pub fn between(one: u32, other: u32) -> Self {
+        Self { first: one.min(other), last: one.max(other) }
+    }
+
+    pub fn contains(self, other: Self) -> bool {
+        self.first <= other.first && other.last <= self.last
+    }
+}
+
 impl FromStr for Region {
     type Err = Error;
 
@@ -165,6 +176,14 @@ impl Target {
 
     pub fn region(&self) -> Option<Region> {
         self.spec.region
+    }
+
+    pub fn with_region(&self, region: Region) -> Result<Self> {
+        TargetSpec { region: Some(region), ..self.spec.clone() }.try_into()
+    }
+
+    pub fn is_one_file(&self) -> bool {
+        !self.spec.glob && !self.spec.path.ends_with('/')
     }
 
     pub fn reference(&self) -> LockRef {

@@ -1,4 +1,4 @@
-//! Standing tickets, which any member redeems. They are here so that all agree on when one ends.
+//! The bus's standing ticket, which any member redeems. It is here so that all agree on when it ends.
 
 use meshbus_crdt::Event;
 use meshbus_net::{NodeId, Pass, Refusal};
@@ -9,40 +9,37 @@ use crate::Result;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Standing {
+    pass: Pass,
     issuer: NodeId,
+    /// In Unix milliseconds, since ledger time stands still while the voters are off.
     expires: Option<u64>,
 }
 
 impl Ledger {
-    /// Those that are not revoked and whose issuers are members, each with its issuer.
-    pub fn standing_tickets(&self) -> impl Iterator<Item = (Pass, NodeId)> + '_ {
-        let issued = self.standing_tickets.iter().map(|(pass, ticket)| (*pass, self.heir_of(ticket.issuer)));
-        issued.filter(|(_, issuer)| self.members.contains_key(issuer))
+    /// With its issuer, unless that was removed.
+    pub fn standing_ticket(&self) -> Option<(Pass, NodeId)> {
+        let ticket = self.standing_ticket.as_ref()?;
+        Some((ticket.pass, self.member(self.heir_of(ticket.issuer))?.id))
     }
 
-    pub fn honours(&self, pass: Pass) -> Result<(), Refusal> {
-        if self.standing_tickets().all(|(other, _)| other != pass) {
-            return Err(Refusal::Unknown);
-        }
-        if self.standing_tickets[&pass].expires.is_some_and(|end| end <= self.now) {
-            Err(Refusal::Expired)
-        } else {
-            Ok(())
-        }
+    pub fn honours(&self, pass: Pass, wall: u64) -> Result<(), Refusal> {
+        self.standing_ticket().filter(|(standing, _)| *standing == pass).ok_or(Refusal::Unknown)?;
+        let has_expired =
+            self.standing_ticket.as_ref().and_then(|ticket| ticket.expires).is_some_and(|end| end <= wall);
+        if has_expired { Err(Refusal::Expired) } else { Ok(()) }
     }
 
-    pub(super) fn issue_ticket(&mut self, issuer: NodeId, pass: Pass, ttl: Option<u64>) -> Result<Outcome> {
+    pub(super) fn issue_ticket(&mut self, issuer: NodeId, pass: Pass, expires: Option<u64>) -> Result<Outcome> {
         self.require_member(issuer)?;
-        self.standing_tickets.insert(pass, Standing { issuer, expires: ttl.map(|ttl| self.now.saturating_add(ttl)) });
+        self.revoke_ticket(issuer, None);
+        self.standing_ticket = Some(Standing { pass, issuer, expires });
         self.emit(Event::TicketIssued { node: issuer.to_string() });
         Ok(Outcome::Done)
     }
 
-    pub(super) fn revoke_tickets(&mut self, by: NodeId, passes: &[Pass]) -> Outcome {
-        for pass in passes {
-            if self.standing_tickets.remove(pass).is_some() {
-                self.emit(Event::TicketRevoked { node: by.to_string() });
-            }
+    pub(super) fn revoke_ticket(&mut self, by: NodeId, only: Option<Pass>) -> Outcome {
+        if self.standing_ticket.take_if(|ticket| only.is_none_or(|pass| pass == ticket.pass)).is_some() {
+            self.emit(Event::TicketRevoked { node: by.to_string() });
         }
         Outcome::Done
     }

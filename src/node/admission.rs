@@ -2,18 +2,22 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use meshbus_crdt::Uid;
 use meshbus_net::codec::decode;
 use meshbus_net::{Admission, BusId, Crowd, JoinAttempt, Pass, PublicKey, Refusal, Welcome, random};
+use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 use tracing::{debug, info};
 
 use super::Node;
 use crate::api::{Approve, JoinRequest, PeerChanged};
 use crate::ledger::{Op, Profile};
+use crate::store::{get_state, put_state};
 use crate::{Error, ErrorKind, Result, text};
 
+const STATE: &str = "knocks";
 const REQUESTS_KEPT: usize = 16;
 /// In milliseconds. Asking again renews a request.
 const REQUEST_LIFE: u64 = 3600 * 1000;
@@ -28,12 +32,16 @@ pub struct Knock {
     from: Option<IpAddr>,
 }
 
-/// Each request with the uptime at which it came.
+/// Each request with the Unix time at which it came.
 pub struct Knocks(Crowd<(Knock, u64)>);
 
-impl Default for Knocks {
-    fn default() -> Self {
-        Self(Crowd::new(REQUESTS_KEPT))
+impl Knocks {
+    pub fn load(db: &Connection) -> Result<Self> {
+        let mut knocks = Crowd::new(REQUESTS_KEPT);
+        for (knock, at) in get_state::<Vec<(Knock, u64)>>(db, STATE)? {
+            knocks.enter(knock.from, (knock, at));
+        }
+        Ok(Self(knocks))
     }
 }
 
@@ -52,9 +60,11 @@ impl Node {
             let name = text::agent_name(&profile.name).map_err(|_| malformed())?;
             let knock = Knock { key, profile: Profile { name, ..profile }, from };
             match secret {
+                _ if self.removed.load(Relaxed) => return Err(Refusal::Unknown),
                 Some(secret) => self.redeem(Pass::of(&secret), knock).await?,
                 None if self.replica.view().roster().is_member(&key) => {}
-                None => return Err(self.note_knock(knock)),
+                None if from.is_some_and(super::machine::is_on_lan) => return Err(self.note_knock(knock)),
+                None => return Err(Refusal::Other("only a machine on a member's LAN may ask for approval".into())),
             }
             Ok(self.welcome())
         };
@@ -65,10 +75,10 @@ impl Node {
 
     async fn redeem(&self, pass: Pass, Knock { key, profile, .. }: Knock) -> Result<(), Refusal> {
         let failed = |error: Error| Refusal::Other(format!("the inviter could not admit this node: {error}"));
-        if self.replica.confirmed().honours(pass) != Err(Refusal::Unknown) {
+        if self.replica.confirmed().honours(pass, self.wall()) != Err(Refusal::Unknown) {
             // So that a revocation on another node has arrived.
             self.commit(Uid(random()), Op::Tick).await.map_err(failed)?;
-            self.replica.confirmed().honours(pass)?;
+            self.replica.confirmed().honours(pass, self.wall())?;
             return self.admit(Uid(random()), key, profile).await.map_err(failed);
         }
         self.tickets.lock().redeem(pass, key, self.wall())?;
@@ -100,23 +110,25 @@ impl Node {
     }
 
     fn note_knock(&self, knock: Knock) -> Refusal {
-        let now = (self.clock.uptime)();
+        let now = self.wall();
         let is_calm = {
             let Knocks(knocks) = &mut *self.knocks.lock();
-            let is_calm = knocks.iter().all(|(_, at)| at + TELL_EVERY <= now);
+            let is_calm = knocks.iter().all(|(_, at)| now.abs_diff(*at) >= TELL_EVERY);
             knocks.retain(|(other, _)| other.key != knock.key);
             knocks.enter(knock.from, (knock, now));
             is_calm
         };
         if is_calm {
             self.tell_presence(self.transport.links().into_keys(), false);
+            let knocks: Vec<_> = self.knocks.lock().0.iter().cloned().collect();
+            drop(self.history.transact(move |db| put_state(db, STATE, &knocks)));
         }
         Refusal::Unapproved
     }
 
     /// The requests that were made to this node.
     pub(super) fn own_knocks(&self) -> Vec<Knock> {
-        let now = (self.clock.uptime)();
+        let now = self.wall();
         let Knocks(knocks) = &mut *self.knocks.lock();
         knocks.retain(|(_, at)| now < at + REQUEST_LIFE);
         knocks.iter().map(|(knock, _)| knock.clone()).collect()

@@ -8,40 +8,67 @@ use super::Node;
 use crate::api::Join;
 use crate::api::wire::Caller;
 use crate::ledger::{Agent, Ledger};
+use crate::store::put_state;
 use crate::{Error, ErrorKind, Result};
 
 pub const STATE: &str = "residents";
 /// Sessions come and go by the hundred; the oldest bindings are forgotten.
 const SESSIONS_KEPT: usize = 1000;
 
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Session {
+    pub id: String,
+    pub agent: String,
+    /// These are known once one of its hooks has run.
+    pub cli: Option<String>,
+    pub process: Option<u32>,
+}
+
 /// Where this node's agents joined from.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Residents {
     work_trees: BTreeMap<String, String>,
-    /// Session and agent, newest first.
-    sessions: VecDeque<(String, String)>,
+    /// Newest first.
+    sessions: VecDeque<Session>,
 }
 
 impl Residents {
-    pub fn bind(&mut self, agent: &str, caller: &Caller) {
-        self.work_trees.insert(agent.into(), caller.work_tree.clone());
-        if let Some(session) = &caller.session {
-            self.sessions.retain(|(other, _)| other != session);
-            self.sessions.push_front((session.clone(), agent.into()));
-            self.sessions.truncate(SESSIONS_KEPT);
-        }
+    pub fn settle(&mut self, agent: &str, work_tree: &str) {
+        self.work_trees.insert(agent.into(), work_tree.into());
+    }
+
+    /// Returns the agent that the session had before.
+    pub fn bind(&mut self, session: Session, work_tree: &str) -> Option<String> {
+        self.settle(&session.agent, work_tree);
+        let before =
+            self.sessions.iter().position(|other| other.id == session.id).and_then(|at| self.sessions.remove(at));
+        self.sessions.push_front(session);
+        self.sessions.truncate(SESSIONS_KEPT);
+        before.map(|before| before.agent)
+    }
+
+    pub fn sessions(&self) -> impl Iterator<Item = &Session> {
+        self.sessions.iter()
+    }
+
+    pub fn work_tree(&self, agent: &str) -> Option<&String> {
+        self.work_trees.get(agent)
+    }
+
+    /// The shell of a CLI that runs inside another has both their ids, and the inner one began later.
+    pub fn bound(&self, caller: &Caller) -> Option<&Session> {
+        let ids = caller.session.as_ref()?;
+        self.sessions()
+            .find(|session| session.id == *ids || (session.cli.is_some() && ids.split(' ').any(|id| id == session.id)))
     }
 
     /// The name that the caller gives, by the first rule that applies.
     pub fn stated<'a>(&'a self, caller: &'a Caller) -> Option<&'a String> {
-        let bound = || {
-            self.sessions.iter().find(|(session, _)| Some(session) == caller.session.as_ref()).map(|(_, agent)| agent)
-        };
-        caller.named.as_ref().or_else(bound).or(caller.configured.as_ref())
+        caller.named.as_ref().or_else(|| Some(&self.bound(caller)?.agent)).or(caller.configured.as_ref())
     }
 
     pub fn has_session(&self, agent: &str) -> bool {
-        self.sessions.iter().any(|(_, bound)| bound == agent)
+        self.sessions().any(|session| session.agent == agent)
     }
 }
 
@@ -62,6 +89,20 @@ pub fn check_may_act_as(agent: &Agent, caller: &Caller) -> Result<()> {
 }
 
 impl Node {
+    pub(super) async fn save_residents(&self) -> Result<()> {
+        let residents = {
+            let (ledger, mut residents) = (self.replica.view(), self.residents.lock());
+            // Sessions come and go by the hundred, and the ledger forgets their agents.
+            if residents.work_trees.len() > SESSIONS_KEPT {
+                residents
+                    .work_trees
+                    .retain(|name, _| ledger.resident(self.id, name).is_ok() || ledger.was_removed(name));
+            }
+            residents.clone()
+        };
+        self.history.transact(move |db| put_state(db, STATE, &residents)).await
+    }
+
     pub(super) fn identify(&self, caller: &Caller) -> Result<Agent> {
         let (ledger, residents) = (self.replica.view(), self.residents.lock());
         let agent = match residents.stated(caller) {
@@ -82,7 +123,9 @@ impl Node {
         }
         let joined_here: Vec<&String> =
             residents.work_trees.iter().filter(|(_, tree)| **tree == caller.work_tree).map(|(name, _)| name).collect();
-        let is_resident = |agent: &&Agent| agent.node == self.id && (caller.session.is_none() || !agent.person);
+        // A session's own agent is nobody's default, or a terminal would change identity as sessions start.
+        let is_resident =
+            |agent: &&Agent| agent.node == self.id && !agent.automatic && (caller.session.is_none() || !agent.person);
         let here: Vec<&Agent> =
             joined_here.iter().filter_map(|name| ledger.resident(self.id, name).ok()).filter(is_resident).collect();
         // A store that was refilled from the members no longer knows where its agents joined from.
@@ -93,7 +136,7 @@ impl Node {
         let (message, hint) = match (&here[..], &present[..], &joined_here[..]) {
             ([agent], ..) | (_, [agent], _) => return Ok(agent),
             // It was removed, or has moved to another node, and should be told which.
-            ([], _, [gone]) => return ledger.resident(self.id, gone),
+            ([], _, [gone]) if ledger.resident(self.id, gone).is_err() => return ledger.resident(self.id, gone),
             ([], ..) if residents.work_trees.is_empty() && !self.store.set_aside().is_empty() => (
                 format!(
                     "this clone's database was damaged and set aside in {}, so its agents are not known here",

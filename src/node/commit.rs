@@ -5,7 +5,7 @@ use std::time::Duration;
 use meshbus_crdt::Uid;
 use meshbus_net::codec::encode;
 use meshbus_net::random;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::Node;
 use crate::ledger::{Act, Command, Op, Outcome};
@@ -13,6 +13,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// A proposal is sent again at once when the route changes. This is for one that a leader dropped.
 const RESEND: Duration = Duration::from_millis(1500);
+const ASK_AGAIN: Duration = Duration::from_millis(20);
 const COMMIT_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a command waits for this node's earlier intents to be merged, so as to come after them.
 const MERGE_PATIENCE: Duration = Duration::from_secs(3);
@@ -29,25 +30,52 @@ impl Node {
         Command { id, node: self.id, clock: self.causal.next(time), time, op }
     }
 
-    pub(super) async fn submit(&self, id: Uid, op: Op) -> Result<Submitted> {
-        self.listen_before_granting().await;
-        let mut unsure = None;
-        if self.own_intents_merged().await {
-            match self.commit(id, op.clone()).await {
-                Err(error) if error.kind == ErrorKind::Unknown => unsure = Some(error),
-                Err(error) if error.kind == ErrorKind::NoQuorum => {}
-                answered => return answered.map(|outcome| Submitted { outcome, provisional: false }),
-            }
-        }
+    /// With a `deadline`, it settles for an intent when that has passed.
+    pub(super) async fn submit_by(&self, id: Uid, op: Op, deadline: Option<Instant>) -> Result<Submitted> {
+        let confirmed = match deadline {
+            Some(deadline) => self.confirm_by(id, op.clone(), deadline).await,
+            None => self.confirm(id, op.clone()).await,
+        };
+        let unsure = match confirmed {
+            Some(Err(error)) if error.kind == ErrorKind::Unknown => Some(error),
+            Some(answered) => return answered.map(|outcome| Submitted { outcome, provisional: false }),
+            None => None,
+        };
         // With the same id, so that it takes effect once even if the first attempt was committed.
         let intended = self.intend(id, op).await.map_err(|refusal| unsure.unwrap_or(refusal));
         intended.map(|outcome| Submitted { outcome, provisional: true })
     }
 
+    /// None if there is no quorum to ask.
+    async fn confirm(&self, id: Uid, op: Op) -> Option<Result<Outcome>> {
+        self.listen_before_granting().await;
+        if !self.own_intents_merged().await {
+            return None;
+        }
+        Some(self.commit(id, op).await)
+            .filter(|outcome| !outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::NoQuorum))
+    }
+
+    /// A node that has just woken has no links yet, and its locks may have gone to others, so it keeps asking.
+    pub(super) async fn confirm_by(&self, id: Uid, op: Op, deadline: Instant) -> Option<Result<Outcome>> {
+        let asking = async {
+            loop {
+                let answer = self.confirm(id, op.clone()).await;
+                let answer =
+                    answer.filter(|outcome| !outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Unknown));
+                if answer.is_some() || !self.has_just_woken() {
+                    return answer;
+                }
+                sleep(ASK_AGAIN).await;
+            }
+        };
+        timeout_at(deadline, asking).await.ok().flatten()
+    }
+
     async fn own_intents_merged(&self) -> bool {
         let (mut changes, deadline) = (self.replica.changes(), Instant::now() + MERGE_PATIENCE);
         while self.replica.has_own_intents() {
-            if self.replica.is_cut_off() || tokio::time::timeout_at(deadline, changes.changed()).await.is_err() {
+            if self.replica.is_cut_off() || timeout_at(deadline, changes.changed()).await.is_err() {
                 return false;
             }
         }
@@ -94,7 +122,7 @@ impl Node {
     }
 
     pub(super) async fn act(&self, id: Uid, agent: &str, act: Act) -> Result<Submitted> {
-        self.submit(id, Op::Act { agent: agent.into(), act }).await
+        self.submit_by(id, Op::Act { agent: agent.into(), act }, None).await
     }
 
     pub(super) fn tick_if_leading(&self) {

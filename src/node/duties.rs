@@ -1,6 +1,6 @@
 //! What the node does without being asked.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use tracing::warn;
 
 use super::Node;
 use crate::Result;
-use crate::ledger::{Act, Agent, Op};
+use crate::ledger::{Act, Agent, Op, Target};
 use crate::store::mail::{self, Urgency};
 use crate::store::query::{self, Entry};
 use crate::text::fold;
@@ -31,7 +31,21 @@ const LONGEST_TIMER: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct Activity {
     agents: Mutex<BTreeSet<String>>,
+    /// The files whose automatic locks are due for renewal.
+    edits: Mutex<BTreeMap<String, Vec<Target>>>,
     noted: Notify,
+}
+
+impl Activity {
+    pub fn note_edits(&self, agent: &str, targets: Vec<Target>) {
+        if !targets.is_empty() {
+            let mut edits = self.edits.lock();
+            let noted = edits.entry(agent.into()).or_default();
+            noted.retain(|target| !targets.contains(target));
+            noted.extend(targets);
+            self.noted.notify_one();
+        }
+    }
 }
 
 impl Node {
@@ -65,6 +79,10 @@ impl Node {
     async fn renew_leases(self: Arc<Self>) {
         loop {
             self.activity.noted.notified().await;
+            let edits = std::mem::take(&mut *self.activity.edits.lock());
+            for (agent, targets) in edits {
+                self.act(Uid(random()), &agent, Act::KeepEditing(targets)).await.ok();
+            }
             let agents = std::mem::take(&mut *self.activity.agents.lock());
             if !agents.is_empty() {
                 self.commit(Uid(random()), Op::Renew(agents.into_iter().collect())).await.ok();
@@ -76,7 +94,7 @@ impl Node {
     /// Passes the members on to the network and to consensus, fetches offered work, and ends what has run out.
     async fn follow_ledger(self: Arc<Self>) {
         let (mut changes, mut standing) = (self.replica.changes(), self.consensus.standing());
-        let (mut known_seats, mut known_tickets, mut was_leading) = (Vec::new(), Vec::new(), false);
+        let (mut known_seats, mut known_ticket, mut was_leading) = (Vec::new(), None, false);
         loop {
             let (leading, cut_off) = {
                 let standing = standing.borrow_and_update();
@@ -88,7 +106,7 @@ impl Node {
             if self.replica.set_cut_off(cut_off) {
                 self.tell_presence(self.transport.links().into_keys(), false);
             }
-            let (seats, tickets, confirmed_deadline) = {
+            let (seats, ticket, confirmed_deadline) = {
                 let ledger = self.replica.confirmed();
                 self.transport.set_progress(ledger.progress());
                 let seats: Vec<Seat> = ledger
@@ -96,7 +114,7 @@ impl Node {
                     .iter()
                     .map(|member| Seat { node: member.id, machine: member.profile.machine })
                     .collect();
-                (seats, ledger.standing_tickets().collect::<Vec<_>>(), ledger.next_deadline().filter(|_| leading))
+                (seats, ledger.standing_ticket(), ledger.next_deadline().filter(|_| leading))
             };
             if seats != known_seats {
                 let roster = self.replica.confirmed().roster().clone();
@@ -104,9 +122,9 @@ impl Node {
                 self.consensus.set_seats(seats.clone());
                 known_seats = seats;
             }
-            if tickets != known_tickets {
+            if ticket != known_ticket {
                 self.offer_passes();
-                known_tickets = tickets;
+                known_ticket = ticket;
             }
             let supposing = self.replica.is_supposing();
             let supposed_deadline = {

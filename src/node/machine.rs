@@ -1,11 +1,13 @@
 //! What the node needs to know of the computer that it runs on.
 
+use std::net::IpAddr;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, fs};
 
+use if_addrs::IfAddr;
 use meshbus_crdt::Uid;
 use meshbus_net::consensus::Uptime;
 use meshbus_net::{BusId, NodeKey, random};
@@ -98,6 +100,14 @@ fn machine_key() -> Result<NodeKey> {
     }
     let bytes = fs::read(&path).context(format_args!("read {}", path.display()))?;
     bytes.try_into().map(NodeKey).map_err(|_| "it is not 32 bytes long").context(format_args!("use {}", path.display()))
+}
+
+/// Whether `ip` is in the subnet of one of this machine's interfaces. A tunnel's callers, on loopback, are not.
+pub fn is_on_lan(ip: IpAddr) -> bool {
+    if_addrs::get_if_addrs().into_iter().flatten().any(|interface| match (interface.addr, ip) {
+        (IfAddr::V4(own), IpAddr::V4(ip)) => !ip.is_loopback() && own.ip & own.netmask == ip & own.netmask,
+        _ => false,
+    })
 }
 
 /// A mouse's battery has the scope `Device`, and says nothing about whether the machine sleeps.

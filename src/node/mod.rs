@@ -16,6 +16,7 @@ mod presence;
 pub mod process;
 mod recovery;
 mod replica;
+mod sessions;
 mod sightings;
 #[cfg(all(test, tokio_unstable))]
 mod simulation;
@@ -82,6 +83,10 @@ pub struct Node {
     history: History,
     blobs: blobs::Blobs,
     residents: Mutex<caller::Residents>,
+    turns: Mutex<sessions::Turns>,
+    /// Held while a new session is given its agent.
+    arriving: tokio::sync::Mutex<()>,
+    waiters_changed: watch::Sender<()>,
     tickets: Mutex<tickets::Tickets>,
     knocks: Mutex<admission::Knocks>,
     sightings: Mutex<sightings::Sightings>,
@@ -128,7 +133,8 @@ impl Node {
         let (residents, tickets, removed) = database.read(|db| {
             Ok((get_state(db, caller::STATE)?, get_state(db, tickets::STATE)?, get_state(db, recovery::REMOVED)?))
         })?;
-        let sightings = database.read(|db| get_state(db, sightings::STATE))?;
+        let (sightings, knocks) =
+            database.read(|db| Ok((get_state(db, sightings::STATE)?, admission::Knocks::load(db)?)))?;
         let node = Arc::new(Self {
             id,
             blobs: blobs::Blobs::new(store.clone(), transport.clone()),
@@ -148,8 +154,11 @@ impl Node {
             replica,
             history,
             residents: Mutex::new(residents),
+            turns: Mutex::default(),
+            arriving: Default::default(),
+            waiters_changed: watch::Sender::new(()),
             tickets: Mutex::new(tickets),
-            knocks: Mutex::default(),
+            knocks: Mutex::new(knocks),
             sightings: Mutex::new(sightings),
             activity: duties::Activity::default(),
             serials: ops::Serials::default(),

@@ -102,7 +102,12 @@ impl Node {
                 rehearsal.gained = held(ledger);
                 !rehearsal.gained.is_empty()
             };
-            let join = Op::Join { name: agent.name.clone(), cli: agent.cli.clone(), person: agent.person };
+            let join = Op::Join {
+                name: agent.name.clone(),
+                cli: agent.cli.clone(),
+                person: agent.person,
+                automatic: agent.automatic,
+            };
             self.write_intent(Uid(random()), join, |_, _| true).await?;
             self.write_intent(Uid(random()), Op::Act { agent: agent.name.clone(), act: Act::Appear }, restate).await?;
         }

@@ -142,6 +142,10 @@ impl Node {
         self.presence.awake.lock().1
     }
 
+    pub(super) fn has_just_woken(&self) -> bool {
+        self.stay_awake() > (self.clock.uptime)()
+    }
+
     /// A sole voter needs nobody to commit, so without this it would confirm a lock that another
     /// node took provisionally while it was away, a moment before hearing of it.
     pub(super) async fn listen_before_granting(&self) {

@@ -35,7 +35,9 @@ impl Node {
         let (now, own) = (self.wall(), self.replica.confirmed().progress());
         let sight = |(node, link): (&NodeId, &Link)| {
             let time = now.saturating_sub(link.silent.as_millis() as u64);
-            let progress = link.lead.map(|lead| own.saturating_add_signed(lead));
+            // It has presumably kept pace since it last said.
+            let progress =
+                link.progress.map(|[theirs, ours]| theirs.max(own.saturating_sub(ours.saturating_sub(theirs))));
             (*node, Sighting { time, progress, version: link.version.clone() })
         };
         let mut sightings = self.sightings.lock();

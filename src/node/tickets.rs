@@ -76,7 +76,8 @@ impl Node {
 
     /// Dead tickets too, so that their holders can be told why.
     pub(super) fn offer_passes(&self) {
-        let mut passes: BTreeSet<Pass> = self.replica.confirmed().standing_tickets().map(|(pass, _)| pass).collect();
+        let mut passes: BTreeSet<Pass> =
+            self.replica.confirmed().standing_ticket().map(|(pass, _)| pass).into_iter().collect();
         passes.extend(self.tickets.lock().0.iter().rev().take(PASSES_OFFERED).map(|issued| issued.pass));
         self.transport.set_passes(passes);
     }
@@ -120,7 +121,8 @@ impl Node {
                 return Err(Error::invalid("a ticket with no uses admits nobody", "give --uses 1 or more"));
             }
             (true, None) => {
-                self.commit(Uid(random()), Op::IssueTicket { pass, ttl: ttl.map(milliseconds) }).await?;
+                let expires = ttl.map(|ttl| self.wall().saturating_add(milliseconds(ttl)));
+                self.commit(Uid(random()), Op::IssueTicket { pass, expires }).await?;
                 (None, ttl)
             }
             (false, _) => {
@@ -144,15 +146,14 @@ impl Node {
         let is_meant = |issued: &mut Issued| pass.is_none_or(|pass| pass == issued.pass);
         let counted = self.tickets.lock().0.extract_if(.., is_meant).filter(is_live).count();
         self.save_tickets().await?;
-        let is_meant = |(other, issuer): &(Pass, _)| pass.map_or(*issuer == self.id, |pass| pass == *other);
-        let standing: Vec<Pass> =
-            self.replica.confirmed().standing_tickets().filter(is_meant).map(|(pass, _)| pass).collect();
-        // Also one that this node has yet to hear of.
-        let named = pass.filter(|_| ticket.is_some_and(|ticket| ticket.standing));
-        if named.is_some() || !standing.is_empty() {
-            self.commit(Uid(random()), Op::RevokeTickets(standing.iter().copied().chain(named).collect())).await?;
+        let standing = self.replica.confirmed().standing_ticket();
+        let standing = standing.filter(|(standing, _)| pass.is_none_or(|pass| pass == *standing));
+        // Also where this node may have yet to hear of it.
+        let may_stand = ticket.map_or(!self.replica.is_cut_off(), |ticket| ticket.standing);
+        if standing.is_some() || may_stand {
+            self.commit(Uid(random()), Op::RevokeTicket(pass)).await?;
         }
-        Ok(Revoked { revoked: counted + standing.len() })
+        Ok(Revoked { revoked: counted + usize::from(standing.is_some()) })
     }
 }
 

@@ -59,6 +59,14 @@ impl<'a> Git<'a> {
         git
     }
 
+    /// Those of `paths` that git ignores.
+    pub fn ignored(&self, paths: &[&str]) -> Vec<String> {
+        // It takes no literal pathspecs, and fails when none is ignored.
+        let arguments = ["--no-literal-pathspecs", "check-ignore", "-z", "--stdin"];
+        let listed = self.pipe(&arguments, (paths.join("\0") + "\0").as_bytes()).unwrap_or_default();
+        String::from_utf8_lossy(&listed).split_terminator('\0').map(Into::into).collect()
+    }
+
     /// Feeds `input` to git and returns what it printed.
     pub fn pipe(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
         let mut command = Command::new("git");

@@ -1,5 +1,6 @@
 //! `.bus/mesh.json`: the one file that users commit. It names the bus, and holds no secret unless a member puts a ticket in it.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::{fs, io};
@@ -22,6 +23,9 @@ pub struct MeshFile {
     pub keys: Vec<PublicKey>,
     #[serde(default)]
     pub relays: Vec<RelayAddress>,
+    /// When each relay was last added, moved or dropped, so that an old checkout undoes nothing.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub relay_changes: BTreeMap<PublicKey, u64>,
     /// Admits whoever can read the file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticket: Option<String>,
@@ -33,7 +37,14 @@ fn unreadable(cause: impl Display) -> Error {
 
 impl MeshFile {
     pub fn new(founder: PublicKey) -> Self {
-        Self { format: FORMAT, bus: BusId::founded_by(founder), keys: vec![founder], relays: Vec::new(), ticket: None }
+        Self {
+            format: FORMAT,
+            bus: BusId::founded_by(founder),
+            keys: vec![founder],
+            relays: Vec::new(),
+            relay_changes: BTreeMap::new(),
+            ticket: None,
+        }
     }
 
     pub fn ticket(&self) -> Result<Option<Ticket>> {

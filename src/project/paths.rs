@@ -26,6 +26,15 @@ impl Project {
         {
             return Err(Error::invalid(format!("{text} has `..` after a wildcard"), "give the patterns one by one"));
         }
+        self.target_of(text, true, region)
+    }
+
+    /// The target for a path that a program gives, which has no stray spaces.
+    pub fn target_at(&self, path: &Path, is_glob: bool) -> Result<Target> {
+        self.target_of(&path.to_string_lossy(), is_glob, None)
+    }
+
+    fn target_of(&self, text: &str, may_be_glob: bool, region: Option<Region>) -> Result<Target> {
         let joined = self.cwd.join(text);
         let real = resolve(&joined, LINKS_FOLLOWED);
         // A link that leads out of the project is still one of its files, under its own name.
@@ -44,7 +53,8 @@ impl Project {
         if metadata.as_ref().map_or(text.ends_with('/'), fs::Metadata::is_dir) {
             path.push('/');
         }
-        TargetSpec { glob: metadata.is_err() && is_glob(text) && is_glob(&path), path, region }.try_into()
+        TargetSpec { glob: may_be_glob && metadata.is_err() && is_glob(text) && is_glob(&path), path, region }
+            .try_into()
     }
 
     /// From the root of whichever of this clone's work trees holds `path`.

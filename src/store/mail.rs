@@ -39,7 +39,7 @@ pub fn recipients(event: &Event) -> Vec<(&String, Urgency)> {
             finish.parties.iter().filter(|party| **party != finish.by).map(|party| (party, Waking)).collect()
         }
         Event::LockAcquired { owner, via: Some(_), .. }
-        | Event::LockExpired { owner, .. }
+        | Event::LockExpired { owner, automatic: false, .. }
         | Event::LockForced { owner, .. } => vec![(owner, Waking)],
         Event::LockWaitCancelled { actor, reason: Some(_), .. } => vec![(actor, Waking)],
         Event::LockWaiting { holder, actor, .. } if holder != actor => vec![(holder, Quiet)],
@@ -152,6 +152,19 @@ impl Reader<'_> {
     pub fn feed_count(self, connection: &Connection, after: u64) -> Result<u64> {
         let sql = "SELECT count(*) FROM (SELECT 1 FROM history INDEXED BY history_feed WHERE feed IS NOT NULL AND seq > ? AND clock > ? LIMIT ?)";
         number(connection, sql, params![after, self.joined, COUNTED_UP_TO])
+    }
+
+    pub fn has_unread(self, connection: &Connection) -> Result<bool> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM inbox WHERE agent = ?1 AND clock > ?2) OR EXISTS (
+                       SELECT 1 FROM history INDEXED BY history_feed WHERE feed IS NOT NULL AND clock > ?2
+                       AND seq > ifnull((SELECT seq FROM cursors WHERE agent = ?1), 0))";
+        Ok(number(connection, sql, params![self.agent, self.joined])? > 0)
+    }
+
+    /// The newest unread mail that is worth waking for, or 0.
+    pub fn latest_waking(self, connection: &Connection) -> Result<u64> {
+        let sql = "SELECT seq FROM inbox WHERE agent = ? AND clock > ? AND wakes ORDER BY seq DESC LIMIT 1";
+        number(connection, sql, params![self.agent, self.joined])
     }
 
     /// Whether anything unread should end a wait. The feed is looked at from `after` on.

@@ -37,11 +37,24 @@ fn a_committed_ticket_works_through_any_member_until_it_is_revoked() {
     alice.ok(&["stop"]);
     strangers[1].ok(&["join", "--name", "erin"]);
 
-    pull_mesh_file(&alice, &bob);
-    assert!(bob.ok(&["invite", "revoke"]).contains("1 ticket"));
-    assert!(!bob.read(".bus/mesh.json").contains("ticket"));
+    assert!(bob.ok(&["invite", "revoke"]).contains("1 ticket"), "he need not have pulled it");
     alice.sees(&["events"], "ticket.revoked");
     strangers[2].fails(1, &["join", "--name", "frank"], "revoked");
+    alice.ok(&["invite", "--commit"]);
+    pull_mesh_file(&alice, &strangers[2]);
+    bob.ok(&["invite", "--commit"]);
+    strangers[2].fails(1, &["join", "--name", "frank"], "revoked");
+    bob.ok(&["invite", "revoke"]);
+    assert!(!bob.read(".bus/mesh.json").contains("ticket"));
+}
+
+#[test]
+fn a_name_that_is_both_a_nodes_and_an_agents_removes_neither() {
+    let world = World::new();
+    let ([alice], bob) = (world.mesh(["alice"]), world.clone_repo("bob"));
+    let name = bob.json(&["join", &alice.ticket()])["agent"]["name"].take();
+    alice.sees(&["peers"], &format!("\n{}", name.as_str().unwrap()));
+    alice.fails(1, &["peers", "rm", name.as_str().unwrap()], &bob.node_id()[..8]);
 }
 
 #[test]
@@ -50,8 +63,7 @@ fn a_removed_nodes_tickets_die_with_it() {
     let ([alice, bob, carol], dave) = (world.mesh(["alice", "bob", "carol"]), world.stranger("dave"));
     let counted = bob.ticket();
     let standing = bob.json(&["invite", "--commit"])["ticket"].as_str().unwrap().to_owned();
-    alice.ok(&["invite", "--commit"]);
-    assert!(alice.ok(&["peers", "rm", &bob.node_id()]).contains("committed ticket"));
+    alice.ok(&["peers", "rm", &bob.node_id()]);
     eventually("bob hears", || bob.run(&["peers"]).err.contains("removed"));
     // The standing one, as if it led to a member that is still there.
     let mut redirected: meshbus_net::Ticket = carol.ticket().parse().unwrap();
@@ -60,6 +72,8 @@ fn a_removed_nodes_tickets_die_with_it() {
         assert_eq!(dave.run(&["join", &ticket]).code, 1);
     }
     assert_eq!(alice.column(&["peers"], "nodes", "id").len(), 2);
+    alice.ok(&["invite", "--commit"]);
+    assert!(alice.ok(&["peers", "rm", &carol.node_id()]).contains("committed ticket"));
 }
 
 #[test]

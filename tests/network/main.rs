@@ -64,6 +64,7 @@ fn mdns_alone_finds_the_bus_and_finds_it_again_when_every_address_has_changed() 
         assert!(refusal.contains(&code) && alice.ok(&["sync"]).contains(&code));
         bob.fails(4, &["join", "--name", "bob"], &code);
         bob.fails(1, &["chat"], "not on a bus");
+        alice.ok(&["stop"]);
         alice.ok(&["peers", "approve", &code.to_uppercase().replace('-', " ")]);
         bob.ok(&["join", "--name", "bob"]);
 
@@ -150,6 +151,28 @@ fn when_a_relay_is_lost_another_takes_over() {
         timed("a relay went silent", || talk(&alice, &bob));
         eventually("bob grants again", || bob.run(&["lock", "README.md"]).code == 0);
         assert_ne!(alice.view_of(&bob.node_id())["via"], via);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_only_relay_can_be_swapped_and_one_that_moves_is_learnt_from_the_mesh_file() {
+    in_namespaces(|| {
+        let world = World::new();
+        let (old, alice, bob) = two_homes(&world, || Nat::Random);
+        let spare = server(&world, "spare", 2);
+        let new = spare.relay(&[]);
+        alice.ok(&["serve", "--relay", &new.address, "--drop-relay", old.address.rsplit('/').next().unwrap()]);
+        eventually("bob hears", || bob.column(&["net"], "relays", "address") == [new.address.as_str()]);
+        drop((old, new));
+
+        readdress("spare", "203.0.113.3");
+        let moved = spare.relay(&[]);
+        alice.ok(&["serve", "--relay", &moved.address]);
+        bob.write(".bus/mesh.json", alice.read(".bus/mesh.json"));
+        bob.ok(&["serve"]);
+        talk(&alice, &bob);
+        assert_eq!(bob.read(".bus/mesh.json"), alice.read(".bus/mesh.json"));
     });
 }
 

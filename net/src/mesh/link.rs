@@ -66,7 +66,7 @@ struct Health {
     rtt: Option<Duration>,
     pings_unanswered: u32,
     doubted: bool,
-    lead: Option<i64>,
+    progress: Option<[u64; 2]>,
 }
 
 /// What all of a node's links share.
@@ -96,7 +96,7 @@ impl LinkHandle {
         sinks: Sinks,
     ) -> (Self, impl Future<Output = io::Error> + use<>) {
         let now = Instant::now();
-        let health = Health { epoch: now, heard: now, rtt: None, pings_unanswered: 0, doubted: false, lead: None };
+        let health = Health { epoch: now, heard: now, rtt: None, pings_unanswered: 0, doubted: false, progress: None };
         let ((control, control_queued), (bulk, bulk_queued)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let reader = Reader { from, connection, sinks, health: Arc::new(Mutex::new(health)), control };
         let shared = reader.clone();
@@ -153,7 +153,7 @@ impl Reader {
             frames.send(Incoming::Frame { from: self.from, channel, bytes }).ok();
         } else if tag == PING {
             let (sent, progress): (Duration, u64) = decode(&bytes)?;
-            health.lead = Some(progress.wrapping_sub(self.sinks.progress.load(Relaxed)).cast_signed());
+            health.progress = Some([progress, self.sinks.progress.load(Relaxed)]);
             self.control.send((PONG, encode(&sent))).ok();
         } else if tag == PONG {
             let sample = health.epoch.elapsed().saturating_sub(decode(&bytes)?);
@@ -273,8 +273,8 @@ impl LinkTable {
 
     pub fn describe(&self) -> BTreeMap<NodeId, Link> {
         let describe = |link: &LinkHandle| {
-            let Health { rtt, heard, lead, .. } = *link.shared.health.lock();
-            Link { route: link.route.clone(), rtt, silent: heard.elapsed(), version: link.version.clone(), lead }
+            let Health { rtt, heard, progress, .. } = *link.shared.health.lock();
+            Link { route: link.route.clone(), rtt, silent: heard.elapsed(), version: link.version.clone(), progress }
         };
         self.0.lock().iter().filter_map(|(node, links)| Some((*node, describe(links.first()?)))).collect()
     }

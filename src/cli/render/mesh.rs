@@ -68,7 +68,9 @@ impl Render for Invitation {
     fn render(&self, page: &mut Page) {
         if self.uses.is_none() {
             page.line("Wrote a ticket to .bus/mesh.json. Once that is committed, a bare `bus join` admits whoever can read it.");
-            return page.alert("Commit it to a private repository only. `bus invite revoke` ends it.");
+            let lasts = self.ttl_seconds.map(|ttl| format!("It lasts {}. ", span(ttl * 1000))).unwrap_or_default();
+            return page
+                .alert(format_args!("Commit it to a private repository only. {lasts}`bus invite revoke` ends it."));
         }
         page.line(&self.ticket);
     }
@@ -167,6 +169,9 @@ impl Render for Peers {
             page.line("");
         }
         page.table(["AGENT", "RANK", "NODE", "CLI", "STATE"], self.agents.iter().map(agent));
+        if self.past_sessions > 0 {
+            page.line(format_args!("Not shown: {} (`bus peers --all`).", count(self.past_sessions, "past session")));
+        }
     }
 }
 

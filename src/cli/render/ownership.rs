@@ -26,7 +26,12 @@ pub fn claims(page: &mut Page, claims: &[ClaimView]) {
 /// `shared`, `provisional` and the like.
 pub fn lock_marks(lock: &LockView) -> String {
     let offer = format!("offered in {}", lock.handoff.as_deref().unwrap_or_default());
-    marks([(lock.shared, "shared"), (lock.provisional, "provisional"), (lock.handoff.is_some(), &offer)])
+    marks([
+        (lock.shared, "shared"),
+        (lock.automatic, "automatic"),
+        (lock.provisional, "provisional"),
+        (lock.handoff.is_some(), &offer),
+    ])
 }
 
 pub fn stale(page: &mut Page, changes: &[Change]) {

@@ -13,7 +13,7 @@ fn three_nodes() -> Bench {
         bench.node = node("a");
         bench.run(Op::Admit { admission, profile: Profile::default(), replaces: None }).unwrap();
         bench.node = node(name);
-        bench.run(Op::Join { name: name.into(), cli: "?".into(), person: false }).unwrap();
+        bench.run(Op::Join { name: name.into(), cli: "?".into(), person: false, automatic: false }).unwrap();
     }
     bench
 }
@@ -213,7 +213,7 @@ fn a_provisional_lock_is_void_once_its_own_lease_has_lapsed() {
 #[test]
 fn two_agents_that_took_one_name_apart_stay_two_agents() {
     let mut bench = three_nodes();
-    let join = || Op::Join { name: "dave".into(), cli: "?".into(), person: false };
+    let join = || Op::Join { name: "dave".into(), cli: "?".into(), person: false, automatic: false };
     let lock = |path| Op::Act { agent: "dave".into(), act: Act::Lock(request(path)) };
     let mut island = Island::of(&bench, &["b"]);
     island.run(node("b"), join()).and(island.run(node("b"), lock("g"))).unwrap();

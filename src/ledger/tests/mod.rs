@@ -77,7 +77,7 @@ impl Bench {
             })
             .unwrap();
         for name in agents {
-            bench.run(Op::Join { name: (*name).into(), cli: "?".into(), person: false }).unwrap();
+            bench.run(Op::Join { name: (*name).into(), cli: "?".into(), person: false, automatic: false }).unwrap();
         }
         bench
     }

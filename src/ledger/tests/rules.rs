@@ -137,7 +137,7 @@ fn a_quiet_agent_resumes_with_everything_it_had() {
     bench.act("a", claim("job")).unwrap();
     bench.lock("a", "f").unwrap();
     bench.pass(11 * MINUTE);
-    let joined = bench.run(Op::Join { name: "A".into(), cli: "?".into(), person: false });
+    let joined = bench.run(Op::Join { name: "A".into(), cli: "?".into(), person: false, automatic: false });
     assert_eq!(joined, Ok(Outcome::Joined { name: "a".into(), arrival: Arrival::Resumed }));
     assert_eq!((bench.ledger.host(bench.now).unwrap().rank, bench.holders()), (0, vec!["f a".into()]));
     bench.act("a", claim("job")).unwrap();

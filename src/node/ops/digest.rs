@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Context, Interrupted, Node, notice};
 use crate::api::{self, *};
-use crate::ledger::Agent;
+use crate::ledger::{Agent, Claim};
 use crate::store::mail::{self, Reader};
 use crate::store::query;
 use crate::text::{prefix, shorten, span};
@@ -78,7 +78,32 @@ impl Node {
         self.digest(&agent, skip)
     }
 
-    fn digest(&self, agent: &Agent, skip: bool) -> Result<Digest> {
+    /// Only what the agent has not been shown, and did not write itself.
+    pub(super) fn digest_of_news(&self, agent: &Agent) -> Result<Digest> {
+        let (mut digest, name) = (self.digest(agent, false)?, &agent.name);
+        let reader = Reader { agent: name, joined: agent.joined };
+        let feed = self.database.read(|db| reader.feed(db, reader.cursor(db)?, ITEMS))?;
+        let is_new = |id: &str| {
+            feed.iter().any(|(seq, record)| Some(*seq) <= digest.shown.feed && record.event.subject() == Some(id))
+        };
+        digest.offers.retain(|offer| offer.to.is_none() && is_new(&offer.id));
+        // What comes before the inbox's mail is standing, and would be shown every time.
+        digest.mail.drain(..digest.mail.len() - digest.shown.mail.len());
+        digest.changes.retain(|change| change.author != *name);
+        digest.board.retain(|entry| entry.author != *name);
+        digest.chat.retain(|message| message.from != *name);
+        let remaining = Remaining { mail: digest.remaining.mail, news: digest.remaining.news, ..Remaining::default() };
+        Ok(Digest {
+            threads: Vec::new(),
+            join_requests: Vec::new(),
+            claims: Vec::new(),
+            locks: Vec::new(),
+            remaining,
+            ..digest
+        })
+    }
+
+    pub(super) fn digest(&self, agent: &Agent, skip: bool) -> Result<Digest> {
         let (name, mut budget) = (agent.name.as_str(), Budget(BUDGET));
         let reader = Reader { agent: name, joined: agent.joined };
         let (view, online, offers) = {
@@ -183,15 +208,29 @@ impl Node {
 
     fn add_state(&self, digest: &mut Digest, budget: Budget) -> Result<()> {
         let (mut for_claims, for_locks) = (Budget(budget.0 / 2), budget.0 - budget.0 / 2);
-        let mut claims = self.claim_views(|ledger| ledger.open_claims().take(ITEMS / 2).cloned().collect())?;
+        // The agent's own come first, so that it always learns what it holds.
+        let name = &digest.agent.name;
+        let mut claims = self.claim_views(|ledger| {
+            let (own, others) = (|claim: &&Claim| claim.owner == *name, |claim: &&Claim| claim.owner != *name);
+            ledger
+                .open_claims()
+                .filter(own)
+                .chain(ledger.open_claims().filter(others))
+                .take(ITEMS / 2)
+                .cloned()
+                .collect()
+        })?;
         for ClaimDetails { note, scope, .. } in claims.iter_mut().map(|claim| &mut claim.details) {
             (*note, *scope) = (shorten(note, NOTE_CHARS), shorten(scope, NOTE_CHARS));
         }
         digest.claims = for_claims.take(claims);
         let ledger = self.replica.view();
-        let locks = ledger
-            .locks()
-            .iter()
+        let mut own: Vec<_> = ledger.locks().owned_by(name).map(|(_, lock)| lock).take(ITEMS).collect();
+        own.sort_by_key(|lock| lock.target.anchor());
+        let others = ledger.locks().iter().take(2 * ITEMS).filter(|lock| lock.owner != *name);
+        let locks = own
+            .into_iter()
+            .chain(others)
             .map(|lock| LockView { note: shorten(&lock.note, NOTE_CHARS), ..self.lock_view(&ledger, lock) });
         digest.locks = Budget(for_claims.0 + for_locks).take(locks);
         digest.remaining.claims = ledger.open_claims().count() - digest.claims.len().min(ledger.open_claims().count());
@@ -201,6 +240,7 @@ impl Node {
 
     pub(super) async fn mark_read(&self, cx: &Context, MarkRead { shown }: MarkRead) -> Result<()> {
         let agent = self.identify(&cx.caller)?.name;
+        let reader = agent.clone();
         let read = self.database.read(|db| mail::still_unread(db, &agent, &shown.mail))?;
         let receipts = read.iter().filter_map(|record| self.receipt(record, Receipt::Read)).collect();
         let mark = move |db: &rusqlite::Connection| {
@@ -208,7 +248,9 @@ impl Node {
             mail::mark_told(db, &agent, &shown.changes)?;
             shown.feed.map_or(Ok(()), |seq| mail::advance_cursor(db, &agent, seq))
         };
-        self.history.write_and(receipts, mark).await
+        let marked = self.history.write_and(receipts, mark).await;
+        self.turns.lock().of(&reader).showing_until = 0;
+        marked
     }
 }
 

@@ -39,6 +39,7 @@ impl Node {
             token: lock.token,
             provisional: lock.token == 0,
             shared: lock.shared,
+            automatic: lock.automatic,
             note: lock.note.clone(),
             claim: lock.claim.clone(),
             handoff: lock.pending.clone(),
@@ -161,7 +162,7 @@ impl Node {
     }
 
     /// Newest first, each with only the files that are among the targets.
-    fn untold_changes(&self, reader: (&str, &str), targets: &[Target]) -> Result<Vec<Change>> {
+    pub(super) fn untold_changes(&self, reader: (&str, &str), targets: &[Target]) -> Result<Vec<Change>> {
         let mut found = BTreeMap::new();
         self.database.read(|db| {
             for target in targets {

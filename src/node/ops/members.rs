@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{Context, Node, unexpected};
 use crate::api::*;
 use crate::ledger::{Act, Agent, Arrival, Ledger, Op, Outcome};
-use crate::node::caller;
-use crate::store::{mail, put_state, query};
+use crate::node::caller::{self, Session};
+use crate::store::{mail, query};
 use crate::{Error, Result, text};
 
 /// How many of each finished kind `status` lists, and how many locks.
@@ -27,30 +27,42 @@ impl Node {
         let name = text::agent_name(&join.name.unwrap_or_else(|| self.name_for(cx)))?;
         self.replica.view().find_agent(&name).map_or(Ok(()), |known| caller::check_may_act_as(known, &cx.caller))?;
         let cli = text::label("CLI's name", join.cli.as_deref().filter(|cli| !cli.is_empty()).unwrap_or("?"))?;
-        let feed_end = self.database.read(query::last_seq)?;
-        let (name, arrival) = match self.submit(cx.id, Op::Join { name, cli, person: join.person }).await?.outcome {
-            Outcome::Joined { name, arrival } => (name, arrival),
-            other => return Err(unexpected(other)),
-        };
-        let residents = {
-            let mut residents = self.residents.lock();
-            residents.bind(&name, &cx.caller);
-            residents.clone()
-        };
-        let agent = name.clone();
-        let settle_in = move |db: &rusqlite::Connection| {
-            if arrival != Arrival::Resumed {
-                mail::advance_cursor(db, &agent, feed_end)?;
-            }
-            if arrival == Arrival::Moved {
-                mail::keep_only_direct(db, &agent)?;
-            }
-            put_state(db, caller::STATE, &residents)
-        };
-        self.history.transact(settle_in).await?;
+        let (name, arrival) =
+            self.join_as(cx.id, Op::Join { name, cli, person: join.person, automatic: false }, None).await?;
+        let known = self.residents.lock().bound(&cx.caller).cloned();
+        let fresh = || Some(Session { id: cx.caller.session.clone()?, agent: String::new(), cli: None, process: None });
+        if let Some(session) = known.or_else(fresh) {
+            self.bind(Session { agent: name.clone(), ..session }, &cx.caller.work_tree).await?;
+        } else {
+            self.residents.lock().settle(&name, &cx.caller.work_tree);
+            self.save_residents().await?;
+        }
         let ledger = self.replica.view();
         let agent = self.agent_view(&ledger, ledger.resident(self.id, &name)?);
         Ok(Joined { agent, bus: self.identity.bus, resumed: arrival != Arrival::New, founded: false, set_aside: None })
+    }
+
+    /// Gets an [`Op::Join`] into the ledger, and sets up the agent's mail.
+    pub(in crate::node) async fn join_as(
+        &self,
+        id: Uid,
+        join: Op,
+        deadline: Option<Instant>,
+    ) -> Result<(String, Arrival)> {
+        let feed_end = self.database.read(query::last_seq)?;
+        let (name, arrival) = match self.submit_by(id, join, deadline).await?.outcome {
+            Outcome::Joined { name, arrival } => (name, arrival),
+            other => return Err(unexpected(other)),
+        };
+        let agent = name.clone();
+        let settle_in = move |db: &rusqlite::Connection| {
+            mail::advance_cursor(db, &agent, feed_end)?;
+            if arrival == Arrival::Moved { mail::keep_only_direct(db, &agent) } else { Ok(()) }
+        };
+        if arrival != Arrival::Resumed {
+            self.history.transact(settle_in).await?;
+        }
+        Ok((name, arrival))
     }
 
     /// The caller's own name if it has one. A second session in one directory must not become the first one's agent.
@@ -79,6 +91,13 @@ impl Node {
         let (act, removed) = {
             let ledger = self.replica.view();
             match (ledger.find_agent(&name), ledger.find_member(&name)) {
+                (Ok(agent), Ok(member)) => {
+                    let (agent, node) = (agent.id(), member.id.short());
+                    let hint = format!(
+                        "`bus peers rm {node}` ends the node's access, and `bus peers rm {agent}` removes only the agent"
+                    );
+                    return Err(Error::invalid(format!("{name:?} is both a node and an agent"), hint));
+                }
                 (Ok(agent), _) => (
                     Act::RemoveAgent(agent.name.clone()),
                     PeerChanged { name: agent.name.clone(), ..PeerChanged::default() },
@@ -95,7 +114,7 @@ impl Node {
             }
         };
         let ticket_stands =
-            removed.node.is_some_and(|node| self.replica.view().standing_tickets().any(|(_, by)| by != node));
+            removed.node.is_some_and(|node| self.replica.view().standing_ticket().is_some_and(|(_, by)| by != node));
         let removed = PeerChanged { ticket_stands, ..removed };
         match (self.act(cx.id, &actor.name, act).await, removed.node) {
             (Err(error), Some(node)) if force && error.kind == crate::ErrorKind::NoQuorum => self

@@ -36,7 +36,7 @@ fn relays(survey: &Survey) -> Vec<RelayView> {
 }
 
 impl Node {
-    pub(super) fn peers(&self, ListPeers { links: with_links }: ListPeers) -> Peers {
+    pub(super) fn peers(&self, ListPeers { links: with_links, all }: ListPeers) -> Peers {
         let (standing, links) = (self.consensus.standing().borrow().clone(), self.transport.links());
         let (survey, sightings, join_requests) =
             (self.transport.survey(), self.sightings(&links), self.join_requests());
@@ -67,11 +67,12 @@ impl Node {
                 behind: progress.and_then(|progress| entries_between(progress, furthest)),
             }
         });
-        let mut agents: Vec<AgentView> = ledger.agents().map(|agent| self.agent_view(&ledger, agent)).collect();
+        let listed = ledger.agents().filter(|agent| all || !ledger.is_past_session(agent, self.now()));
+        let mut agents: Vec<AgentView> = listed.map(|agent| self.agent_view(&ledger, agent)).collect();
         agents.sort_by_key(|agent| agent.rank);
         let own_links = links.iter().map(|(node, link)| (self.id, *node, link.route.via));
         let told = survey.neighbours.iter().flat_map(|(from, links)| links.iter().map(|(to, via)| (*from, *to, *via)));
-        let told = told.filter(|(_, to, _)| *to != self.id);
+        let told = told.filter(|(from, to, _)| *to != self.id || !links.contains_key(from));
         let mut edges: Vec<LinkView> = own_links
             .chain(told)
             .take_while(|_| with_links)
@@ -83,6 +84,7 @@ impl Node {
             leader: standing.leader,
             quorum: standing.leader.is_some(),
             nodes: nodes.collect(),
+            past_sessions: ledger.agents().count() - agents.len(),
             agents,
             relays: relays(&survey),
             join_requests,

@@ -3,6 +3,7 @@
 mod board;
 mod claims;
 mod digest;
+mod guard;
 mod handoffs;
 mod locks;
 mod members;
@@ -10,6 +11,7 @@ mod mesh;
 mod notice;
 mod records;
 mod talk;
+mod turns;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -33,6 +35,9 @@ const WAITING_HEARTBEAT: Duration = Duration::from_secs(15);
 /// A longer wait is as good as for ever, and would overflow the timer.
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
+/// A hook may stall an edit for 2 seconds in all, and starting the node takes some of that.
+const HOOK_PATIENCE: Duration = Duration::from_millis(1200);
+
 /// A request, apart from its operation.
 pub(super) struct Context {
     id: Uid,
@@ -40,6 +45,15 @@ pub(super) struct Context {
     caller: Caller,
     /// Becomes true when the client hangs up.
     hung_up: watch::Receiver<bool>,
+    /// When a hook's request must stop waiting for the mesh.
+    deadline: Instant,
+}
+
+impl Context {
+    /// For a step that has another after it.
+    fn halfway(&self) -> Instant {
+        self.deadline - self.deadline.saturating_duration_since(Instant::now()) / 2
+    }
 }
 
 /// The last number handed out for each kind of id, which the index may not have yet.
@@ -72,7 +86,10 @@ impl Node {
             let hint = "to come back, get a new ticket from a member and run `bus join TICKET`";
             return Err(Error::new(ErrorKind::NotJoined, "this clone's node was removed from the bus", hint));
         }
-        let cx = &Context { id, again, caller, hung_up };
+        let mut cx = Context { id, again, caller, hung_up, deadline: Instant::now() + HOOK_PATIENCE };
+        let halfway = cx.halfway();
+        self.attend(&mut cx.caller, halfway).await?;
+        let cx = &cx;
         match request {
             Request::Join(op) => self.join(cx, op).await.map(Response::Join),
             Request::Leave(_) => self.leave(cx).await.map(Response::Leave),
@@ -101,6 +118,11 @@ impl Node {
             Request::GetChat(op) => self.chat(op).map(Response::GetChat),
             Request::Sync(op) => self.sync(cx, op).await.map(Response::Sync),
             Request::MarkRead(op) => self.mark_read(cx, op).await.map(Response::MarkRead),
+            Request::Guard(op) => self.guard(cx, op).await.map(Response::Guard),
+            Request::GetNews(op) => self.news(cx, op).await.map(Response::GetNews),
+            Request::EndTurn(op) => self.end_turn(cx, op).await.map(Response::EndTurn),
+            Request::EndSession(op) => self.end_session(cx, op).await.map(Response::EndSession),
+            Request::AwaitWake(op) => self.await_wake(cx, op).await.map(Response::AwaitWake),
             Request::GetBoard(_) => self.board().map(Response::GetBoard),
             Request::AddToBoard(op) => self.add_to_board(cx, op).await.map(Response::AddToBoard),
             Request::ResetBoard(_) => self.reset_board(cx).await.map(Response::ResetBoard),

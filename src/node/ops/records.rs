@@ -49,12 +49,14 @@ impl Node {
             return Err(Error::invalid(message, "name their directories with --files"));
         }
         let actor = self.active_agent(cx).await?.name;
-        let detail = detail.filter(|detail| !detail.is_empty());
+        let (author, detail) = (actor.clone(), detail.filter(|detail| !detail.is_empty()));
         let record = self
             .write_once(cx, || {
                 Ok(Event::ChangeRecorded { id: self.next_id('c')?, actor, summary, files, commit, branch, detail })
             })
             .await?;
+        // The record stands, and locks that could not be released run out by themselves.
+        self.end_edits(cx, &author, false).await.ok();
         Change::of(record).ok_or_else(|| unexpected(Outcome::Done))
     }
 

@@ -170,7 +170,10 @@ async fn start(store: &StoreDir) -> Result<Option<(Arc<Node>, JoinSet<()>)>> {
     let clock = Clock::system();
     let (mut identity, database) = succession::open_store(store, &clock, super::machine::id().ok()).await?;
     let no_port = |error: meshbus_net::MeshError| {
-        Error::conflict(error.to_string(), "choose another with `bus serve --port N`, or any with --port 0")
+        Error::conflict(
+            error.to_string(),
+            "check --bind, or choose another port with `bus serve --port N`, or any with --port 0",
+        )
     };
     let (mesh, incoming) = Mesh::start(mesh_config(store, &identity)?).await.map_err(no_port)?;
     let (id, before) = (identity.key.public().id(), identity.clone());

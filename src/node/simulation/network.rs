@@ -216,7 +216,7 @@ impl Transport for Socket {
             let silent =
                 if lane.stalled { lane.heard.elapsed() } else { lane.heard.elapsed().min(Duration::from_millis(500)) };
             let route = Route { via: None, carrier: Carrier::Tcp, address: Multiaddr::empty(), dialled: false };
-            (lane.from, Link { route, rtt: Some(wires.delay * 2), silent, version: String::new(), lead: None })
+            (lane.from, Link { route, rtt: Some(wires.delay * 2), silent, version: String::new(), progress: None })
         };
         wires.lanes.iter().filter(|((_, to), _)| *to == self.place).map(|(_, lane)| describe(lane)).collect()
     }

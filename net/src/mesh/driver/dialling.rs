@@ -1,7 +1,7 @@
 //! Gets a link to every member and relay: directly if it can, and otherwise through one that has.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use libp2p::multiaddr::Protocol;
 use libp2p::swarm::dial_opts::{DialOpts, PeerCondition};
@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::Driver;
 use crate::address::{ip_of, is_circuit};
+use crate::mesh::book::FAREWELL;
 use crate::mesh::redial::{self, Attempt, Redial};
 use crate::mesh::swarm;
 use crate::{Carrier, PublicKey};
@@ -21,7 +22,10 @@ const TROUBLES_KEPT: usize = 24;
 impl Driver {
     /// Brings the gate, the links and the dialling into line with who the members and relays are.
     pub(super) fn review_peers(&mut self, delay: Duration) {
-        let relays: BTreeSet<PublicKey> = self.book.relays.iter().map(|relay| relay.key).collect();
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+        self.relays = self.book.relays.dialled_at(now).map(|relay| (relay.key, relay.address)).collect();
+        self.farewell = (self.relays.len() > self.book.relays.iter().count()).then(|| Instant::now() + FAREWELL);
+        let relays: BTreeSet<PublicKey> = self.relays.keys().copied().collect();
         let mut wanted = relays.clone();
         {
             let mut access = self.board.gate.lock();
@@ -45,13 +49,16 @@ impl Driver {
 
     pub(super) fn dial_due(&mut self) {
         let now = Instant::now();
+        if self.farewell.is_some_and(|end| end <= now) {
+            self.review_peers(Duration::ZERO);
+        }
         let due: Vec<PublicKey> =
             self.redials.iter().filter(|(_, redial)| redial.due <= now).map(|(key, _)| *key).collect();
         due.into_iter().for_each(|key| self.dial(key));
     }
 
     fn dial(&mut self, key: PublicKey) {
-        let relay = self.book.relays.iter().find(|relay| relay.key == key).map(|relay| [relay.address]);
+        let relay = self.relays.get(&key).map(|address| [address.clone()]);
         let route = if relay.is_some() { &self.board.relays } else { &self.board.members }.sound_route(key.id());
         let is_direct = route.as_ref().is_some_and(|route| route.via.is_none());
         let Some((peer, redial)) = key.peer().zip(self.redials.get_mut(&key)).filter(|_| !is_direct) else {
@@ -85,7 +92,7 @@ impl Driver {
         let leads_there = self.reach.iter().filter(|(other, reach)| reach.contains(&key.id()) && is_direct(other));
         let mut ways: Vec<&PublicKey> = leads_there.map(|(other, _)| other).collect();
         // A relay first: it is there for this, and is not about to close its lid.
-        ways.sort_by_key(|other| !self.book.relays.has_known(other));
+        ways.sort_by_key(|other| self.book.relays.iter().all(|relay| relay.key != **other));
         ways.get((nth - 1) % ways.len().max(1))?.peer()
     }
 
@@ -118,7 +125,7 @@ impl Driver {
 
     /// QUIC and WebSocket are tried at every TCP address, and their failures there add nothing.
     pub(super) fn dial_failed(&mut self, key: PublicKey, error: DialError) {
-        let relay = self.book.relays.iter().find(|relay| relay.key == key).map(|relay| relay.address);
+        let relay = self.relays.get(&key).cloned();
         let describe = |(address, cause): (Multiaddr, String)| {
             let through =
                 address.iter().find_map(|part| if let Protocol::P2p(peer) = part { Some(peer) } else { None });

@@ -10,7 +10,7 @@ use std::time::Duration;
 use libp2p::core::transport::ListenerId;
 use libp2p::swarm::SwarmEvent;
 use libp2p::swarm::dial_opts::DialOpts;
-use libp2p::{dcutr, gossipsub, mdns};
+use libp2p::{Multiaddr, dcutr, gossipsub, mdns};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -45,6 +45,9 @@ pub(super) struct Driver {
     confirmed: Roster,
     passes: BTreeSet<Pass>,
     book: AddressBook,
+    /// The relays to keep links to, and when to let go of those that were dropped.
+    relays: BTreeMap<PublicKey, Multiaddr>,
+    farewell: Option<Instant>,
     pub survey: Arc<Mutex<Survey>>,
     redials: BTreeMap<PublicKey, Redial>,
     lookups: JoinSet<DialOpts>,
@@ -73,6 +76,8 @@ impl Driver {
             confirmed: Roster::default(),
             passes: BTreeSet::new(),
             book,
+            relays: BTreeMap::new(),
+            farewell: None,
             survey: Arc::new(Mutex::new(survey)),
             redials: BTreeMap::new(),
             lookups: JoinSet::new(),
@@ -87,7 +92,7 @@ impl Driver {
 
     pub async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Command>) {
         loop {
-            let due = self.redials.values().map(|redial| redial.due).chain(self.untold.due).min();
+            let due = self.redials.values().map(|redial| redial.due).chain(self.untold.due).chain(self.farewell).min();
             tokio::select! {
                 biased;
                 command = commands.recv() => match command {

@@ -97,9 +97,9 @@ impl Driver {
             }
             book.into_iter().for_each(|book| self.hear_addresses(from.id(), &book));
             self.board.gate.lock().passes.extend(passes.map(|passes| (from, passes)));
-            self.survey.lock().neighbours.extend(links.clone().map(|links| (from.id(), links)));
         }
         let Some(links) = links else { return };
+        self.survey.lock().neighbours.insert(from.id(), links.clone());
         let reach: BTreeSet<NodeId> =
             links.into_iter().filter(|(_, via)| via.is_none()).map(|(node, _)| node).collect();
         let before = self.reach.insert(from, reach.clone()).unwrap_or_default();
