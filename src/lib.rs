@@ -22,6 +22,7 @@ pub mod api;
 pub mod cli;
 mod client;
 mod error;
+mod guide;
 mod hook;
 mod install;
 mod ledger;

@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
-use super::values::{minutes, seconds, status};
+use super::values::{Clis, clis, minutes, seconds, status};
 use crate::api::ClaimStatus;
+use crate::guide::Language;
+use crate::hook;
+use crate::install::Scope;
 
 const EXIT_CODES: &str = "\
 Exit codes: 0 done; 1 refused or failed; 2 bad usage; 3 provisional (no quorum);
@@ -345,6 +348,50 @@ pub enum Command {
     /// Bring over the history and claims of an agent-bus directory
     Import { dir: PathBuf },
 
+    /// Give an agent CLI the hooks, the MCP server and the skill
+    InstallHooks {
+        /// claude, codex, opencode, pi, kimi, gemini, git, or all that are present
+        #[arg(value_parser = clis)]
+        cli: Clis,
+        /// For all your projects, or in this one's own settings [default: global]
+        #[arg(long, ignore_case = true)]
+        scope: Option<Scope>,
+        /// The skill's language
+        #[arg(long, ignore_case = true, default_value = "en")]
+        lang: Language,
+        /// Only say which files would change
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Take out what `install-hooks` put in
+    UninstallHooks {
+        /// claude, codex, opencode, pi, kimi, gemini, git or all
+        #[arg(value_parser = clis)]
+        cli: Clis,
+        /// Where it was installed [default: global]
+        #[arg(long, ignore_case = true)]
+        scope: Option<Scope>,
+        /// Only say which files would change
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Answer an agent CLI's hook, whose JSON is on stdin; exit code 2 blocks
+    Hook {
+        #[arg(ignore_case = true)]
+        cli: hook::Cli,
+        /// Wait until the idle session is needed, and wake it
+        #[arg(long)]
+        wake: bool,
+    },
+    /// Serve the commands as MCP tools, over stdio
+    Mcp,
+    /// Print how an agent should work on a bus
+    Guide {
+        /// en or zh
+        #[arg(long, ignore_case = true, default_value = "en", hide_possible_values = true)]
+        lang: Language,
+    },
+
     /// Start this clone's node, founding a bus if there is none; settings are remembered
     Serve {
         /// Stay attached, as under a service manager
@@ -437,13 +484,13 @@ pub enum PeersAction {
 
 #[derive(Subcommand)]
 pub enum BoardAction {
-    /// Add an entry
+    /// Add an entry to the board
     Add {
         section: String,
         /// The entry; `-` reads it from stdin
         #[arg(required = true)]
         words: Vec<String>,
     },
-    /// Clear the entries that this node has seen, as the host or a person
+    /// Clear the board as this node has it, as the host or a person
     Reset,
 }

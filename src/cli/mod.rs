@@ -1,94 +1,50 @@
 //! The `bus` command: parse, call, render. It adds no rules of its own.
 
-mod args;
-mod render;
+pub(crate) mod args;
+mod printer;
+pub(crate) mod render;
 mod run;
 mod values;
 
-use std::io::{self, Write};
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
-use serde::Serialize;
 
-use crate::{Error, ErrorKind, Result};
-use render::{Page, Render};
+use crate::{Error, ErrorKind, hook};
+pub(crate) use printer::Printer;
+pub(crate) use run::perform;
 
-/// The exit code of a grant that no quorum has confirmed.
-const PROVISIONAL: u8 = 3;
-
-/// Prints results as text or as JSON.
-struct Printer {
-    json: bool,
-    exit_code: u8,
-}
-
-impl Printer {
-    /// False if the reader has gone, so that nothing is marked read and nothing more is tried.
-    fn show<T: Serialize + Render>(&mut self, result: &T) -> Result<bool> {
-        if result.is_provisional() {
-            self.exit_code = PROVISIONAL;
-        }
-        if self.json {
-            return write_out(&mut io::stdout().lock(), &crate::api::wire::line(result));
-        }
-        let mut page = Page::new(anstream::AutoStream::choice(&io::stdout()));
-        result.render(&mut page);
-        if result.is_provisional() {
-            page.provisional();
-        }
-        write_out(&mut io::stdout().lock(), page.finish().as_bytes())
-    }
-
-    fn fail(&self, error: &Error) -> ExitCode {
-        if self.json {
-            write_out(&mut io::stdout().lock(), &crate::api::wire::line(&serde_json::json!({ "error": error }))).ok();
-        } else {
-            complain("error", error);
-        }
-        error.exit_code().into()
-    }
-}
-
-fn write_out(out: &mut impl Write, bytes: &[u8]) -> Result<bool> {
-    match out.write_all(bytes).and_then(|()| out.flush()) {
-        Ok(()) => Ok(true),
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-        Err(error) => Err(Error::new(
-            ErrorKind::Failed,
-            format!("cannot print the result: {error}"),
-            "the command itself was carried out",
-        )),
-    }
-}
-
-fn complain(level: &str, error: &Error) {
-    let mut page = Page::new(anstream::AutoStream::choice(&io::stderr()));
-    page.problem(level, error);
-    write_out(&mut io::stderr().lock(), page.finish().as_bytes()).ok();
+/// What is wrong with a command line, in one line.
+pub(crate) fn usage_message(usage: &clap::Error) -> String {
+    let text = usage.to_string();
+    let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+    cause.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 pub fn main() -> ExitCode {
-    let cli = match args::Cli::try_parse() {
+    let words: Vec<OsString> = std::env::args_os().collect();
+    if let [_, command, cli] = &words[..]
+        && command == "hook"
+        && let Some(cli) = cli.to_str().and_then(hook::Cli::named)
+    {
+        return hook::main(cli, false);
+    }
+    let cli = match args::Cli::try_parse_from(&words) {
         Ok(cli) => cli,
+        // To an agent CLI, the exit code of bad usage means "block".
+        Err(usage) if usage.use_stderr() && words.get(1).is_some_and(|command| command == "hook") => {
+            usage.print().ok();
+            return ExitCode::FAILURE;
+        }
         Err(usage)
-            if usage.use_stderr() && std::env::args_os().take_while(|arg| arg != "--").any(|arg| arg == "--json") =>
+            if usage.use_stderr() && words.iter().take_while(|word| *word != "--").any(|word| word == "--json") =>
         {
-            let text = usage.to_string();
-            let message =
-                text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ").split_whitespace();
-            let error = Error::new(
-                ErrorKind::Usage,
-                message.collect::<Vec<_>>().join(" "),
-                "`bus help COMMAND` shows the usage",
-            );
-            return Printer { json: true, exit_code: 0 }.fail(&error);
+            let error = Error::new(ErrorKind::Usage, usage_message(&usage), "`bus help COMMAND` shows the usage");
+            return Printer::new(true).fail(&error);
         }
         Err(usage) => usage.exit(),
     };
-    let mut printer = Printer { json: cli.json, exit_code: 0 };
-    match run::run(cli, &mut printer) {
-        Ok(()) => printer.exit_code.into(),
-        Err(error) => printer.fail(&error),
-    }
+    let mut printer = Printer::new(cli.json);
+    run::run(cli, &mut printer).unwrap_or_else(|error| printer.fail(&error))
 }

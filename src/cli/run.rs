@@ -2,33 +2,44 @@
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use super::args::{BoardAction, Cli, Command, InviteAction, NetAction, PeersAction};
+use super::printer::{Printer, complain, write_out};
 use super::render::{Changed, Drawing, Listed, Patch, Relaying, Serving, Stopped};
-use super::values::{body, list};
-use super::{Printer, complain, write_out};
+use super::values::list;
 use crate::api::{self, *};
+use crate::error::Context;
+use crate::guide::Guide;
 use crate::node::process;
 use crate::store::StoreDir;
 use crate::text::{fold, trim};
-use crate::{Client, Error, ErrorKind, Result, relay};
+use crate::{Client, Error, ErrorKind, Result, hook, install, mcp, relay};
 
 const LOCKS_SHOWN: usize = 100;
 /// How long a person at a terminal waits for approval, and how often the members are asked.
 const APPROVAL_PATIENCE: Duration = Duration::from_secs(600);
 const ASK_EVERY: Duration = Duration::from_secs(1);
 
-pub fn run(Cli { directory, agent, command, .. }: Cli, printer: &mut Printer) -> Result<()> {
+pub fn run(Cli { directory, agent, command, .. }: Cli, printer: &mut Printer) -> Result<ExitCode> {
     let directory: PathBuf = std::iter::once(".".into()).chain(directory).collect();
-    let mut client =
-        Client::from_env(directory)?.node_program(std::env::current_exe().unwrap_or_else(|_| "bus".into()));
+    match command {
+        Command::Hook { cli, wake } => {
+            return std::env::set_current_dir(&directory)
+                .context("enter the directory")
+                .map(|()| hook::main(cli, wake));
+        }
+        Command::Mcp => return mcp::serve(directory, agent).map(|()| ExitCode::SUCCESS),
+        _ => {}
+    }
+    let mut client = Client::from_env(directory)?.started_by_this_program();
     if let Some(agent) = agent {
         client = client.acting_as(agent);
     }
     let outcome = perform(&mut client, command, printer);
     client.mesh_file_warning().iter().for_each(|warning| complain("warning", warning));
-    outcome.map(drop)
+    outcome.map(|_| printer.exit_code.into())
 }
 
 /// None for the word that means everybody.
@@ -36,7 +47,7 @@ fn addressee(name: String, everybody: &str) -> Option<String> {
     (fold(trim(&name)).trim_start_matches('@') != everybody).then_some(name)
 }
 
-fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<bool> {
+pub fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<bool> {
     match command {
         Command::Join { ticket, name, person, cli, hub, timeout } => {
             let (ticket, join) = (ticket.or(hub), Join { name, cli, person });
@@ -96,18 +107,17 @@ fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<bool
 
         Command::Say { to, words, blocking, rounds, deadline, topic } => out.show(&bus.call(Say {
             to: addressee(to, "all"),
-            body: body(&words)?,
+            body: out.body(&words)?,
             blocking,
             rounds,
             deadline,
             topic,
         })?),
-        Command::Reply { thread, words } => out.show(&bus.call(Reply { thread, body: body(&words)? })?),
-        Command::Resolve { thread, words } => {
-            out.show(&Changed("Resolved", bus.call(FinishThread { thread, summary: body(&words)?, decide: false })?))
-        }
+        Command::Reply { thread, words } => out.show(&bus.call(Reply { thread, body: out.body(&words)? })?),
+        Command::Resolve { thread, words } => out
+            .show(&Changed("Resolved", bus.call(FinishThread { thread, summary: out.body(&words)?, decide: false })?)),
         Command::Decide { thread, words } => {
-            out.show(&Changed("Decided", bus.call(FinishThread { thread, summary: body(&words)?, decide: true })?))
+            out.show(&Changed("Decided", bus.call(FinishThread { thread, summary: out.body(&words)?, decide: true })?))
         }
         Command::Thread { id } => {
             let view = bus.call(GetThread { id })?;
@@ -116,7 +126,7 @@ fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<bool
         Command::Chat { n } => out.show(&bus.chat(n)?),
         Command::Board { action: None } => out.show(&bus.call(GetBoard {})?),
         Command::Board { action: Some(BoardAction::Add { section, words }) } => {
-            out.show(&bus.call(AddToBoard { section, text: body(&words)? })?)
+            out.show(&bus.call(AddToBoard { section, text: out.body(&words)? })?)
         }
         Command::Board { action: Some(BoardAction::Reset) } => out.show(&bus.call(ResetBoard {})?),
 
@@ -134,15 +144,21 @@ fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<bool
         Command::Capsule { id, .. } => out.show(&bus.call(GetHandoff { id, fetch: false })?),
         Command::Accept { id, apply } => out.show(&bus.accept(&id, apply)?),
         Command::Reject { id, words } => {
-            out.show(&Changed("Turned down", bus.call(Reject { id, reason: body(&words)? })?))
+            out.show(&Changed("Turned down", bus.call(Reject { id, reason: out.body(&words)? })?))
         }
         Command::Takeover { claim, reason } => {
             out.show(&bus.take_over(Takeover { claim, reason: reason.unwrap_or_default() })?)
         }
 
         Command::Done { summary, files, commit, detail } => {
-            let detail = detail.map(|detail| body(&[detail])).transpose()?;
-            out.show(&bus.done(Done { summary: body(&summary)?, files: list(&files), commit, branch: None, detail })?)
+            let detail = detail.map(|detail| out.body(&[detail])).transpose()?;
+            out.show(&bus.done(Done {
+                summary: out.body(&summary)?,
+                files: list(&files),
+                commit,
+                branch: None,
+                detail,
+            })?)
         }
         Command::Log { id: None, n } => out.show(&Listed(bus.log(n)?)),
         Command::Log { id, .. } => out.show(&bus.call(GetLog { id, ..GetLog::default() })?),
@@ -157,6 +173,17 @@ fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<bool
         Command::Search { words, n } => out.show(&bus.call(Search { words: words.join(" "), limit: Some(n) })?),
         Command::Archive { dir } => out.show(&bus.archive(dir)?),
         Command::Import { dir } => out.show(&bus.import(dir)?),
+
+        Command::InstallHooks { cli, scope, lang, dry_run } => {
+            let options = install::Options { cli: cli.0, scope, language: lang, removes: false, dry_run };
+            out.show(&install::run(bus.project(), options)?)
+        }
+        Command::UninstallHooks { cli, scope, dry_run } => {
+            let options = install::Options { cli: cli.0, scope, language: Default::default(), removes: true, dry_run };
+            out.show(&install::run(bus.project(), options)?)
+        }
+        Command::Guide { lang } => out.show(&Guide::new(lang)),
+        Command::Hook { .. } | Command::Mcp => unreachable!("they make their own clients"),
 
         Command::Serve { foreground, port, host, relay, drop_relay, bind, dir, no_mdns, mdns } => {
             let settings = Settings {

@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use crate::api::ClaimStatus;
+use crate::hook::Cli;
 use crate::text::{MESSAGE_BYTES, fold, trim};
 use crate::{Error, Result};
 
@@ -32,11 +33,8 @@ pub fn status(text: &str) -> Result<ClaimStatus, String> {
     status.ok_or_else(|| "use claimed, working, blocked, review, done or abandoned".into())
 }
 
-/// The words of a body, or for a lone `-`, standard input unchanged.
-pub fn body(words: &[String]) -> Result<String> {
-    if words != ["-"] {
-        return Ok(words.join(" "));
-    }
+/// Standard input, unchanged.
+pub fn stdin() -> Result<String> {
     let mut bytes = Vec::new();
     let unreadable = |cause: &dyn std::fmt::Display| {
         Error::invalid(format!("cannot read text from stdin: {cause}"), "pipe in UTF-8 text")
@@ -44,6 +42,16 @@ pub fn body(words: &[String]) -> Result<String> {
     io::stdin().take(MESSAGE_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|cause| unreadable(&cause))?;
     crate::text::within("text on stdin", &bytes, MESSAGE_BYTES)?;
     String::from_utf8(bytes).map_err(|cause| unreadable(&cause))
+}
+
+/// An agent CLI, or none for `all`.
+#[derive(Clone)]
+pub struct Clis(pub Option<Cli>);
+
+pub fn clis(text: &str) -> Result<Clis, String> {
+    let cli = Cli::named(text);
+    let is_known = cli.is_some() || fold(trim(text)) == "all";
+    is_known.then_some(Clis(cli)).ok_or_else(|| "use claude, codex, opencode, pi, kimi, gemini, git or all".into())
 }
 
 /// `a,b`, with either width of comma.

@@ -101,7 +101,7 @@ impl Client {
 
     /// Whoever can open a store can have its node make a ticket, so this proves nothing less than the same user.
     fn ticket_from(&self, store: StoreDir) -> Result<Ticket> {
-        let mut sibling = Self::at(Project::of_store(store)).node_program(&self.program);
+        let mut sibling = Self { program: self.program.clone(), ..Self::at(Project::of_store(store)) };
         parse_ticket(&sibling.call(Invite { ttl: Some(SIBLING_TICKET), ..Invite::default() })?.ticket)
     }
 

@@ -22,6 +22,10 @@ impl Client {
         &self.project
     }
 
+    pub(crate) fn has_session(&self) -> bool {
+        self.caller.session.is_some()
+    }
+
     /// Calls on behalf of an agent CLI's session.
     pub(crate) fn attending(mut self, session: Option<String>, attendance: Attendance) -> Self {
         (self.caller.session, self.caller.attendance) = (session.or(self.caller.session.take()), Some(attendance));

@@ -45,7 +45,7 @@ fn connect(store: &StoreDir) -> Result<Option<UnixStream>> {
     }
 }
 
-pub fn connect_or_start(store: &StoreDir, program: &Path) -> Result<UnixStream> {
+pub fn connect_or_start(store: &StoreDir, program: Option<&Path>) -> Result<UnixStream> {
     if let Some(stream) = connect(store)? {
         return Ok(stream);
     }
@@ -76,8 +76,11 @@ fn died(store: &StoreDir) -> Error {
 }
 
 /// The node's stdout carries its one word on how the start went, and is then closed.
-fn start(store: &StoreDir, program: &Path) -> Result<()> {
-    let mut command = Command::new(program);
+fn start(store: &StoreDir, program: Option<&Path>) -> Result<()> {
+    // A long-lived client's own file may have been replaced by an upgrade.
+    let this = || std::env::current_exe().ok().filter(|this| this.exists());
+    let program = program.map(Path::to_owned).or_else(this).unwrap_or_else(|| "bus".into());
+    let mut command = Command::new(&program);
     // The variable could name a file that a node has no business failing on.
     command
         .env_remove("BUS_PEER_FILE")

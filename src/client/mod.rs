@@ -44,7 +44,8 @@ pub struct Client {
     project: Project,
     caller: Caller,
     peer_file: Option<PathBuf>,
-    program: PathBuf,
+    /// None for the running one.
+    program: Option<PathBuf>,
     connection: Option<BufReader<UnixStream>>,
     bus: Option<BusId>,
     interrupter: Option<Interrupter>,
@@ -58,7 +59,15 @@ impl Client {
 
     fn at(project: Project) -> Self {
         let caller = Caller { work_tree: project.work_tree(), ..Caller::default() };
-        Self { project, caller, peer_file: None, program: "bus".into(), connection: None, bus: None, interrupter: None }
+        Self {
+            project,
+            caller,
+            peer_file: None,
+            program: Some("bus".into()),
+            connection: None,
+            bus: None,
+            interrupter: None,
+        }
     }
 
     /// Acts as this agent, like `--as`. Otherwise it is the only one that joined from this work tree.
@@ -69,7 +78,12 @@ impl Client {
 
     /// The `bus` executable that runs the node. By default it is looked for on `PATH`.
     pub fn node_program(mut self, program: impl Into<PathBuf>) -> Self {
-        self.program = program.into();
+        self.program = Some(program.into());
+        self
+    }
+
+    pub(crate) fn started_by_this_program(mut self) -> Self {
+        self.program = None;
         self
     }
 
@@ -126,7 +140,7 @@ impl Client {
         let mut lost = None;
         for _ in 0..ATTEMPTS {
             if self.connection.is_none() {
-                match launch::connect_or_start(self.project.store(), &self.program) {
+                match launch::connect_or_start(self.project.store(), self.program.as_deref()) {
                     Ok(stream) => self.connection = Some(BufReader::new(stream)),
                     Err(error) if lost.is_none() => return Err(error),
                     Err(error) => return Err(no_answer(&call.request, &error.message)),

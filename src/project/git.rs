@@ -53,6 +53,10 @@ impl<'a> Git<'a> {
         signs.into_iter().find(|(file, _)| self.own_dir.join(file).exists()).map(|(_, what)| what)
     }
 
+    pub fn is_merging(&self) -> bool {
+        self.own_dir.join("MERGE_HEAD").exists()
+    }
+
     pub fn with(&self, name: &'static str, value: impl AsRef<OsStr>) -> Self {
         let mut git = self.clone();
         git.environment.push((name, value.as_ref().into()));

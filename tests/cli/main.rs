@@ -5,13 +5,18 @@ mod bad_input;
 mod claims;
 mod handoffs;
 mod history;
+mod hook_edits;
+mod hook_turns;
 mod identity;
+mod install;
 mod library;
 mod locks;
+mod mcp;
 mod network;
 mod output;
 mod process;
 mod recovery;
+mod session;
 mod story;
 #[path = "../support/mod.rs"]
 mod support;

@@ -45,60 +45,59 @@ impl Render for Digest {
         if nothing && self.remaining.mail + self.remaining.news == 0 {
             page.line("Nothing new.");
         }
-        section(page, "Blocking", self.mail.iter().filter(|mail| mail.blocking), mail);
-        section(
-            page,
-            "Offers (`bus capsule ID`, then `bus accept ID` or `bus reject ID`)",
-            &self.offers,
-            |page, offer| {
-                page.said(
-                    format_args!("[{}] {} from {}, next", offer.id, quote(&offer.claim), offer.from),
-                    &offer.next_action,
-                );
-            },
-        );
-        section(page, "Mail", self.mail.iter().filter(|mail| !mail.blocking), mail);
-        ownership::stale(page, &self.stale);
-        section(page, "Undecided threads (`bus reply ID …`, `bus resolve ID …`)", &self.threads, |page, thread| {
-            let other = thread.parties.iter().find(|party| *party != name).unwrap_or(name);
-            let turn = if thread.last == *name { "their turn" } else { "your turn" };
-            page.said(
-                format_args!(
-                    "[{}] with {other} ({}, {turn})",
-                    thread.id,
-                    talk::state(thread.status, thread.rounds_left)
-                ),
-                &thread.topic,
-            );
-        });
-        super::mesh::join_requests(page, &self.join_requests);
-        section(page, "Changes", &self.changes, |page, change| {
-            page.said(
-                format_args!("[{}] {}", change.id, change.author),
-                &(change.summary.clone() + &whereabouts(change)),
-            );
-        });
-        section(page, "Board", &self.board, |page, entry| {
-            page.said(format_args!("{} in {}", entry.author, quote(&entry.section)), &entry.text)
-        });
-        section(page, "Chat", &self.chat, |page, message| page.said(&message.from, &message.body));
-        section(page, "Claims", &self.claims, |page, ClaimView { name, owner, status, provisional, details, .. }| {
-            let waiting = format!("waiting on {}", details.waiting_on.as_deref().unwrap_or_default());
-            let state = marks([
-                (true, &status.to_string()),
-                (*provisional, "provisional"),
-                (details.waiting_on.is_some(), &waiting),
-                (!details.scope.is_empty(), &details.scope),
-            ]);
-            page.line(format!("{}: {owner} ({state}) {}", quote(name), details.note).trim_end());
-        });
-        section(page, "Locks", &self.locks, |page, lock| {
-            let state =
-                Some(ownership::lock_marks(lock)).filter(|marks| !marks.is_empty()).map(|marks| format!("({marks}) "));
-            page.line(format!("{}: {} {}{}", lock.lock, lock.owner, state.unwrap_or_default(), lock.note).trim_end());
-        });
-        remaining(page, &self.remaining);
+        news(self, page);
     }
+}
+
+/// A digest without the lines on who the agent is.
+pub fn news(digest: &Digest, page: &mut Page) {
+    let name = &digest.agent.name;
+    section(page, "Blocking", digest.mail.iter().filter(|mail| mail.blocking), mail);
+    section(
+        page,
+        "Offers (`bus capsule ID`, then `bus accept ID` or `bus reject ID`)",
+        &digest.offers,
+        |page, offer| {
+            page.said(
+                format_args!("[{}] {} from {}, next", offer.id, quote(&offer.claim), offer.from),
+                &offer.next_action,
+            );
+        },
+    );
+    section(page, "Mail", digest.mail.iter().filter(|mail| !mail.blocking), mail);
+    ownership::stale(page, &digest.stale);
+    section(page, "Undecided threads (`bus reply ID …`, `bus resolve ID …`)", &digest.threads, |page, thread| {
+        let other = thread.parties.iter().find(|party| *party != name).unwrap_or(name);
+        let turn = if thread.last == *name { "their turn" } else { "your turn" };
+        page.said(
+            format_args!("[{}] with {other} ({}, {turn})", thread.id, talk::state(thread.status, thread.rounds_left)),
+            &thread.topic,
+        );
+    });
+    super::mesh::join_requests(page, &digest.join_requests);
+    section(page, "Changes", &digest.changes, |page, change| {
+        page.said(format_args!("[{}] {}", change.id, change.author), &(change.summary.clone() + &whereabouts(change)));
+    });
+    section(page, "Board", &digest.board, |page, entry| {
+        page.said(format_args!("{} in {}", entry.author, quote(&entry.section)), &entry.text)
+    });
+    section(page, "Chat", &digest.chat, |page, message| page.said(&message.from, &message.body));
+    section(page, "Claims", &digest.claims, |page, ClaimView { name, owner, status, provisional, details, .. }| {
+        let waiting = format!("waiting on {}", details.waiting_on.as_deref().unwrap_or_default());
+        let state = marks([
+            (true, &status.to_string()),
+            (*provisional, "provisional"),
+            (details.waiting_on.is_some(), &waiting),
+            (!details.scope.is_empty(), &details.scope),
+        ]);
+        page.line(format!("{}: {owner} ({state}) {}", quote(name), details.note).trim_end());
+    });
+    section(page, "Locks", &digest.locks, |page, lock| {
+        let state =
+            Some(ownership::lock_marks(lock)).filter(|marks| !marks.is_empty()).map(|marks| format!("({marks}) "));
+        page.line(format!("{}: {} {}{}", lock.lock, lock.owner, state.unwrap_or_default(), lock.note).trim_end());
+    });
+    remaining(page, &digest.remaining);
 }
 
 fn remaining(page: &mut Page, Remaining { mail, news, offers, threads, claims, locks }: &Remaining) {

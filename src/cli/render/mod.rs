@@ -6,6 +6,7 @@ mod history;
 mod mesh;
 mod network;
 mod ownership;
+mod setup;
 mod talk;
 
 use std::fmt::{Display, Write};
@@ -15,10 +16,11 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
+pub use digest::news;
 pub use history::Listed;
 pub use mesh::{Serving, Stopped};
 pub use network::{Drawing, Relaying};
-pub use ownership::Patch;
+pub use ownership::{Patch, stale};
 
 use crate::Error;
 use crate::text::printable;

@@ -1,5 +1,6 @@
 //! The ledger's rules, on a clock that the tests move.
 
+mod automatic;
 mod merges;
 mod model;
 mod rules;

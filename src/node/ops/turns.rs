@@ -99,6 +99,9 @@ impl Node {
                 }
                 ThreadStatus::NeedsDecision => continue,
                 _ if thread.messages.last().is_some_and(|last| last.from == agent) => continue,
+                _ if thread.parties[0] == agent => format!(
+                    "{other} has answered, and waits for your word: `bus thread {id}`, then `bus reply {id} …` or `bus resolve {id} …`"
+                ),
                 _ => format!(
                     "{other} is blocked on your answer: `bus thread {id}`, then `bus reply {id} …` or `bus resolve {id} …`"
                 ),
