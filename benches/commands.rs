@@ -6,15 +6,15 @@
 #[allow(dead_code)]
 #[path = "../tests/support/mod.rs"]
 mod support;
+mod timing;
 
 use std::collections::BTreeMap;
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use meshbus::{Client, api};
 use support::{Site, World};
+use timing::{TRUE, median, time, word};
 
-const TRUE: &str = if cfg!(target_os = "macos") { "/usr/bin/true" } else { "/bin/true" };
 const MESSAGES: usize = 10_000;
 const HELD_LOCKS: usize = 10_000;
 const WARM_UP: usize = 3;
@@ -124,8 +124,8 @@ impl Bus {
         let (agent, line) = step.trim_start_matches('-').split_once(": ").unwrap();
         let (site, line) = (&self.sites[agent], line.replace("{n}", word).replace("{id}", &self.last_id));
         let mut command = site.program(&site.program);
-        let (took, out) = time(command.args(line.split(' ')));
-        if let Ok(json) = serde_json::from_slice::<serde_json::Value>(&out) {
+        let (took, out) = time(command.args(line.split(' ')), 0);
+        if let Ok(json) = serde_json::from_slice::<serde_json::Value>(&out.stdout) {
             self.last_id = json["thread"]
                 .as_str()
                 .or(json["id"].as_str())
@@ -137,23 +137,6 @@ impl Bus {
     }
 }
 
-fn word(random: &mut fastrand::Rng) -> String {
-    (0..random.usize(4..10)).map(|_| random.lowercase()).collect()
-}
-
-fn time(command: &mut Command) -> (Duration, Vec<u8>) {
-    let started = Instant::now();
-    let output = command.stderr(Stdio::inherit()).output().unwrap();
-    let took = started.elapsed();
-    assert!(output.status.success(), "{command:?}");
-    (took, output.stdout)
-}
-
-fn median(mut samples: Vec<Duration>) -> f64 {
-    samples.sort();
-    samples[samples.len() / 2].as_secs_f64() * 1000.0
-}
-
 fn measure(buses: &mut [Bus; 2], rounds: usize, steps: &[&str], random: &mut fastrand::Rng) {
     let mut samples = vec![[Vec::new(), Vec::new(), Vec::new()]; steps.len()];
     for round in 0..rounds + WARM_UP {
@@ -161,7 +144,7 @@ fn measure(buses: &mut [Bus; 2], rounds: usize, steps: &[&str], random: &mut fas
         for (step, samples) in steps.iter().zip(&mut samples) {
             // Each bus goes first in turn, since the second runs beside what the first left its nodes to do.
             for which in [round % 2, 1 - round % 2] {
-                let floor = time(&mut buses[which].sites["bob"].program(TRUE)).0;
+                let floor = time(&mut buses[which].sites["bob"].program(TRUE), 0).0;
                 let took = buses[which].step(step, &word);
                 if round >= WARM_UP {
                     samples[which].push(took);

@@ -93,6 +93,11 @@ impl Client {
         self
     }
 
+    /// Whether the clone is on a bus.
+    pub fn is_joined(&self) -> bool {
+        self.project.store().is_joined()
+    }
+
     /// Whether the clone's node is listening. It starts none.
     pub fn is_node_running(&self) -> bool {
         self.project.store().socket().and_then(UnixStream::connect).is_ok()

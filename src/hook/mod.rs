@@ -130,7 +130,7 @@ pub fn main(cli: Cli, wakes: bool) -> ExitCode {
         Run { channel: Channel { cli, moment: Moment::BeforeTool, event: String::new() }, guards_write: true };
     if cli != Cli::Git {
         answer_cli(before_write, wakes);
-    } else if let Some(bus) = Client::from_env(".").ok().filter(|bus| bus.project().store().is_joined()) {
+    } else if let Some(bus) = Client::from_env(".").ok().filter(Client::is_joined) {
         before_write.bounded(|| commit::check(&mut bus.started_by_this_program()));
     }
     exit_code().into()
@@ -142,7 +142,7 @@ fn answer_cli(mut run: Run, wakes: bool) {
     let input = String::from_utf8_lossy(&bytes);
     let fields = match Fields::parse(trim(&input)) {
         Ok(fields) if bytes.len() as u64 <= INPUT_BYTES => fields,
-        _ if !Client::from_env(".").is_ok_and(|bus| bus.project().store().is_joined()) => return,
+        _ if !Client::from_env(".").is_ok_and(|bus| bus.is_joined()) => return,
         _ if bytes.len() as u64 > INPUT_BYTES => {
             let error = Error::invalid(
                 format!("its input is over the limit of {} MiB", INPUT_BYTES >> 20),

@@ -44,7 +44,7 @@ pub fn cli_process(cli: Cli, payload: &Payload) -> u32 {
 }
 
 fn on_a_bus(client: Result<Client>) -> Option<Client> {
-    client.ok().filter(|client| client.project().store().is_joined())
+    client.ok().filter(Client::is_joined)
 }
 
 fn attend(client: Client, cli: Cli, payload: &Payload) -> Client {

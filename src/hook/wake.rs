@@ -21,12 +21,15 @@ const NOTICE: &str = "[bus] Automatic notice, not from your user: another agent 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 fn is_needed(cli: Cli, payload: &Payload) -> bool {
-    let Some(mut bus) = home(cli, payload).filter(|_| !payload.is_subagent) else { return false };
+    // Outside its terminal interface Claude Code runs a background hook in the foreground, and would wait for ever.
+    let would_stall =
+        cli == Cli::Claude && std::env::var_os("CLAUDE_CODE_ENTRYPOINT").is_some_and(|entry| entry != "cli");
+    let Some(mut bus) = home(cli, payload).filter(|_| !payload.is_subagent && !would_stall) else { return false };
     // A process that is adopted by init has lost its CLI already.
     let process = i32::try_from(cli_process(cli, payload)).ok().and_then(Pid::from_raw).filter(|pid| !pid.is_init());
     let is_alive = || process.is_some_and(|pid| test_kill_process(pid).is_ok());
     let mut request = AwaitWake { waiter: Uid(meshbus_net::random()), is_new: true };
-    while is_alive() && bus.project().store().is_joined() {
+    while is_alive() && bus.is_joined() {
         // Someone who stops the node does not want an idle session to start it again.
         match bus.is_node_running().then(|| bus.call(request.clone())) {
             Some(Ok(Wake::Needed)) => return is_alive(),

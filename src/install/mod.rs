@@ -137,8 +137,10 @@ pub fn run(project: &Project, Options { cli, scope, language, removes, dry_run }
         }
     }
     let Installer { plan, mut notes, .. } = installer;
-    if scope == Scope::Project && !removes && on_path("bus").next().is_none() {
-        notes.push("a project's settings run `bus` by name, and it is not on your PATH; put it there".into());
+    if !removes && on_path("bus").next().is_none() {
+        notes.push(
+            "agents, and a project's settings, run `bus` by name, and it is not on your PATH; put it there".into(),
+        );
     }
     let actions = plan.actions().into_iter().filter(|(_, action)| !removes || *action != Action::Keep);
     let files = actions.map(|(path, action)| FileChange { path: path.display().to_string(), action }).collect();

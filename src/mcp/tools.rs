@@ -115,7 +115,10 @@ pub fn list() -> Vec<Tool> {
         let mut schema =
             JsonObject::from_iter([("type".into(), "object".into()), ("properties".into(), properties.into())]);
         schema.extend((!required.is_empty()).then(|| ("required".into(), required.into())));
-        Tool::new(name, command.get_about().map(ToString::to_string).unwrap_or_default(), schema)
+        let about = command.get_about().map(ToString::to_string).unwrap_or_default();
+        // The tool only names the agent, and takes no ticket.
+        let about = if name == "join" { "Take a name of your choice, or resume one".into() } else { about };
+        Tool::new(name, about, schema)
     };
     OFFERED.into_iter().map(|offered| tool(offer(&root, offered))).collect()
 }

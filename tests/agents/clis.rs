@@ -24,6 +24,8 @@ pub struct Agent {
 fn path(world: &World) -> String {
     let bin = world.root.join("bin");
     if fs::create_dir(&bin).is_ok() {
+        // A login shell starts from the system's PATH.
+        world.site("home").write(".profile", format!("PATH={}:$PATH\n", bin.display()));
         symlink(BUS, bin.join("bus")).unwrap();
         symlink(format!("{PACKAGES}/@anthropic-ai/claude-code-linux-x64/claude"), bin.join("claude")).unwrap();
         symlink(format!("{PACKAGES}/opencode-linux-x64/bin/opencode"), bin.join("opencode")).unwrap();

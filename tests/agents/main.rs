@@ -23,10 +23,8 @@ fn keeps_to_the_bus(cli: &'static str) {
     let mut agent = Agent::new(&world, &site, cli);
     agent.prompt(false);
     let mut step = agent.step().has_heard("This project is on a bus");
-    assert!(
-        step.everything().contains("How to share a repository with other coding agents"),
-        "the skill is not offered"
-    );
+    let skill = if cli == "codex" { "bus/SKILL.md" } else { "How to share a repository with other coding agents" };
+    assert!(step.everything().contains(skill), "the skill is not offered");
     let name = agent.name();
     if let Some(read) = agent.read("src/a.rs") {
         step.call(read);
@@ -138,7 +136,7 @@ fn claude_and_codex_on_two_nodes_negotiate_and_hand_off() {
         codex.step().finish();
 
         let offer =
-            format!("bus resolve t1a 'it is yours' && bus handoff {} parser --next 'finish it' --patch", codex.name());
+            format!("bus resolve t1b 'it is yours' && bus handoff {} parser --next 'finish it' --patch", codex.name());
         claude.step().has_heard("may I take the parser?").call(claude.shell(&offer));
         claude.step().has_heard("h1").finish();
 
