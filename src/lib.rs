@@ -28,6 +28,7 @@ mod install;
 mod ledger;
 mod mcp;
 mod node;
+mod process;
 mod project;
 mod relay;
 mod serial;

@@ -182,7 +182,12 @@ operations! {
     /// With `cleared`, the next session of the same CLI carries on as the same agent.
     read EndSession { cleared: bool } -> ();
     /// Waits a while for mail that an idle session should wake for. A new waiter replaces the one before.
-    read AwaitWake { waiter: Uid, is_new: bool } -> Wake;
+    read AwaitWake {
+        waiter: Uid,
+        is_new: bool,
+        /// It starts with a turn, in case that is interrupted and never reports its end.
+        in_turn: bool,
+    } -> Wake;
 
     read GetBoard {} -> Board;
     write AddToBoard { section: String, text: String } -> BoardEntry;

@@ -32,6 +32,8 @@ views! {
     pub struct Guarded {
         /// Nothing was decided: a file has locks on some of its lines, so ask again with `lines`.
         pub needs_lines: bool,
+        /// The write is refused for an automatic lock, which does not hold for a file that git ignores.
+        pub unless_ignored: Option<crate::Error>,
         /// Files that were locked just now, and have changes that this checkout may lack.
         pub to_check: Vec<LockRef>,
         /// [`GetNews`](super::GetNews) has something.

@@ -41,6 +41,7 @@ pub struct Caller {
 pub struct Attendance {
     pub cli: String,
     pub is_hook: bool,
+    pub is_subagent: bool,
     /// A session that has no agent gets one.
     pub joins: bool,
     /// The session has just started or resumed; with `cleared`, in the place of another.
@@ -49,6 +50,8 @@ pub struct Attendance {
     /// The CLI's process, and its id for the MCP call in hand.
     pub process: Option<u32>,
     pub call: Option<String>,
+    /// The processes above a command whose shell was not told its session.
+    pub ancestors: Vec<u32>,
 }
 
 #[derive(Serialize, Deserialize)]

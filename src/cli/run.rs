@@ -33,7 +33,7 @@ pub fn run(Cli { directory, agent, command, .. }: Cli, printer: &mut Printer) ->
         Command::Mcp => return mcp::serve(directory, agent).map(|()| ExitCode::SUCCESS),
         _ => {}
     }
-    let mut client = Client::from_env(directory)?.started_by_this_program();
+    let mut client = Client::from_env(directory)?.started_by_this_program().traced_to_its_session();
     if let Some(agent) = agent {
         client = client.acting_as(agent);
     }

@@ -6,13 +6,22 @@ use std::{env, fs};
 use serde::{Deserialize, Serialize};
 
 use super::Client;
+use crate::api::wire::Attendance;
 use crate::store::write_atomically;
 use crate::text::trim;
 use crate::{Error, ErrorKind, Result};
 
-/// Where agent CLIs put their session's id. `BUS_SESSION` is for those that have no variable of their own.
-const SESSION_VARIABLES: [&str; 5] =
-    ["BUS_SESSION", "CLAUDE_CODE_SESSION_ID", "CODEX_SESSION_ID", "KIMI_CODE_SESSION_ID", "PI_SESSION_ID"];
+/// What says who is calling. After the first two come the sessions' ids; `BUS_SESSION` is for CLIs with no variable.
+pub(crate) const IDENTITY_VARIABLES: [&str; 7] = [
+    "BUS_AGENT",
+    "BUS_PEER_FILE",
+    "BUS_SESSION",
+    "CLAUDE_CODE_SESSION_ID",
+    "CODEX_SESSION_ID",
+    "KIMI_CODE_SESSION_ID",
+    "PI_SESSION_ID",
+];
+const ANCESTORS: usize = 12;
 
 /// What `join` writes to `BUS_PEER_FILE`. It holds no secret.
 #[derive(Serialize, Deserialize)]
@@ -57,13 +66,24 @@ impl Client {
             }
         }
         // One CLI may run inside another, and is then a session of its own.
-        let sessions: Vec<String> = SESSION_VARIABLES.into_iter().filter_map(variable).collect();
+        let sessions: Vec<String> = IDENTITY_VARIABLES.into_iter().skip(2).filter_map(variable).collect();
         client.caller.session = (!sessions.is_empty()).then(|| sessions.join(" "));
         client.caller.missing_peer_file =
             path.as_ref().filter(|_| peer.is_none()).map(|path| path.display().to_string());
         client.caller.configured = variable("BUS_AGENT").or(peer.map(|peer| peer.name));
         client.peer_file = path;
         Ok(client)
+    }
+
+    /// Gemini's shell is not told its session, and putting that into the command would defeat the user's allow-list.
+    pub(crate) fn traced_to_its_session(self) -> Self {
+        if variable("GEMINI_CLI").is_none() {
+            return self;
+        }
+        let first = std::os::unix::process::parent_id();
+        let ancestors =
+            std::iter::successors(Some(first), |pid| crate::process::parent_of(*pid)).take(ANCESTORS).collect();
+        self.attending(None, Attendance { ancestors, ..Attendance::default() })
     }
 
     pub(super) fn write_peer_file(&self, name: &str) -> Result<()> {

@@ -17,6 +17,32 @@ pub(crate) struct Intended {
     pub care: Care,
 }
 
+impl Intended {
+    /// A lock's glob has no `[a-z]`, so that is widened to `*`.
+    fn without_classes(&self) -> PathBuf {
+        let text = self.path.to_string_lossy();
+        if !self.is_glob || !text.contains('[') || self.path.exists() {
+            return self.path.clone();
+        }
+        let widen = |name: &str| {
+            name.find('[').filter(|_| name.contains(']')).map_or(name.into(), |at| format!("{}*", &name[..at]))
+        };
+        text.split('/').map(widen).collect::<Vec<String>>().join("/").into()
+    }
+
+    /// The files that the pattern matches, or as in a shell, the one of that very name.
+    fn matches(&self) -> Vec<Self> {
+        // The directory that it starts in may have brackets in its name.
+        let start = self.path.ancestors().find(|dir| dir.is_dir()).unwrap_or(&self.path);
+        let pattern = Path::new(&glob::Pattern::escape(&start.to_string_lossy()))
+            .join(self.path.strip_prefix(start).unwrap_or(&self.path));
+        let Ok(found) = glob::glob(&pattern.to_string_lossy()) else { return vec![self.clone()] };
+        let literal = Some(self.path.clone()).filter(|path| !path.to_string_lossy().contains(['*', '?']));
+        let care = if self.care == Care::Lock { Care::Check } else { self.care };
+        found.flatten().chain(literal).map(|path| Self { path, is_glob: false, care }).collect()
+    }
+}
+
 impl Client {
     pub(crate) fn project(&self) -> &Project {
         &self.project
@@ -40,8 +66,27 @@ impl Client {
         confirmed_only: bool,
         lines_of: impl Fn(&Path) -> Vec<Region>,
     ) -> Result<(Guarded, Vec<Change>)> {
-        let as_write = |Intended { path, is_glob, care }: &Intended| {
-            let target = self.project.target_at(path, *is_glob).ok()?;
+        let is_pattern = |Intended { path, is_glob, .. }: &Intended| *is_glob && path.symlink_metadata().is_err();
+        match self.guard_as_given(intended, confirmed_only, &lines_of) {
+            // A pattern is cheap to check, and overlaps more than the files that it matches.
+            Err(error) if error.kind == ErrorKind::Conflict && intended.iter().any(is_pattern) => {
+                let files = intended
+                    .iter()
+                    .flat_map(|write| if is_pattern(write) { write.matches() } else { vec![write.clone()] });
+                self.guard_as_given(&files.collect::<Vec<_>>(), confirmed_only, &lines_of)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn guard_as_given(
+        &mut self,
+        intended: &[Intended],
+        confirmed_only: bool,
+        lines_of: &impl Fn(&Path) -> Vec<Region>,
+    ) -> Result<(Guarded, Vec<Change>)> {
+        let as_write = |write @ Intended { path, is_glob, care }: &Intended| {
+            let target = self.project.target_at(&write.without_classes(), *is_glob).ok()?;
             let is_private = [".git", ".bus"].contains(&target.path().split('/').next()?);
             // Nobody is kept out of a whole directory by a command that only touches some of it.
             let care = if *care == Care::Lock && !target.is_one_file() { Care::Check } else { *care };
@@ -58,9 +103,9 @@ impl Client {
                         write.lines.get_or_insert_with(|| lines_of(path));
                     }
                 }
-                Err(error) if error.kind == ErrorKind::Conflict && !std::mem::replace(&mut has_asked_git, true) => {
-                    if !self.spare_ignored(&mut request.writes) {
-                        return Err(error);
+                Ok(Guarded { unless_ignored: Some(refusal), .. }) => {
+                    if std::mem::replace(&mut has_asked_git, true) || !self.spare_ignored(&mut request.writes) {
+                        return Err(refusal);
                     }
                 }
                 outcome => {

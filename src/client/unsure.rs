@@ -13,6 +13,8 @@ use crate::store::StoreDir;
 const KEPT_FOR: Duration = Duration::from_secs(30 * 60);
 
 fn path(store: &StoreDir, caller: &Caller, request: &Request) -> PathBuf {
+    // Process and call ids differ from one run to the next.
+    let caller = Caller { attendance: None, ..caller.clone() };
     store.unsure().join(Uid::derived(&[&wire::line(&(caller, request))]).to_string())
 }
 

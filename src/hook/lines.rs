@@ -1,19 +1,33 @@
 //! Works out which lines of a file an edit touches.
 
 use std::ops::Range;
+use std::time::Duration;
+
+use similar::{DiffTag, TextDiff};
 
 use crate::api::Region;
 
 /// Past this, the edit counts as one of the whole file.
 const REGIONS: usize = 200;
+/// After this, a diff takes the rest as changed.
+const DIFF_PATIENCE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Edit {
     /// The file's new contents.
     Rewrite(String),
-    /// Each old text, wherever it occurs, with its new one. An empty old text appends.
+    /// Each old text, wherever it occurs, with its new one.
     Replace(Vec<(String, String)>),
+    Patch(Vec<Hunk>),
     Unknown,
+}
+
+/// It applies at the first place after the hunk before, and after the line that `anchor` is.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Hunk {
+    pub anchor: String,
+    pub old: String,
+    pub new: String,
 }
 
 /// The bytes of `old` that differ from `new`, leaving out whole lines that both begin or end with.
@@ -39,15 +53,41 @@ impl Edit {
         };
         let places = |(old, new): &(String, String)| -> Option<Vec<Region>> {
             let (old, new) = (plain(old), plain(new));
-            if old.is_empty() {
-                return Some(vec![region(0, contents.len()..contents.len())]);
-            }
             let changed = difference(&old, &new);
             let places = contents.match_indices(&old).take(REGIONS + 1).map(|(at, _)| region(at, changed.clone()));
             Some(places.collect::<Vec<_>>()).filter(|places| !places.is_empty())
         };
         let regions = match self {
-            Self::Rewrite(new) => vec![region(0, difference(&contents, &ended(plain(new))))],
+            Self::Rewrite(new) => {
+                let new = ended(plain(new));
+                let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&contents, &new);
+                let changed = diff.ops().iter().filter(|op| op.tag() != DiffTag::Equal).map(|op| op.old_range());
+                changed
+                    .map(|lines| {
+                        Region::between((lines.start + 1).min(lines.end).max(1) as u32, lines.end.max(1) as u32)
+                    })
+                    .collect()
+            }
+            Self::Patch(hunks) => {
+                let mut from = 0;
+                let mut place = |Hunk { anchor, old, new }: &Hunk| {
+                    from += contents[from..].find(anchor.trim())?;
+                    if old.is_empty() && !new.is_empty() {
+                        return Some(Some(region(0, contents.len()..contents.len())));
+                    }
+                    let at = from + contents[from..].find(old)?;
+                    from = at + old.len();
+                    Some((old != new).then(|| region(at, difference(old, new))))
+                };
+                hunks
+                    .iter()
+                    .map(&mut place)
+                    .collect::<Option<Vec<_>>>()
+                    .unwrap_or_default()
+                    .into_iter()
+                    .flatten()
+                    .collect()
+            }
             Self::Replace(pairs) if pairs.len() <= REGIONS => {
                 pairs.iter().map(places).collect::<Option<Vec<_>>>().unwrap_or_default().concat()
             }
@@ -82,7 +122,13 @@ mod tests {
     fn an_insertion_belongs_to_the_line_that_anchors_it() {
         assert_eq!(lines(replace("b\n", "b\nnew\n"), "a\nb\nc\n"), "2:2");
         assert_eq!(lines(replace("b\n", "new\nb\n"), "a\nb\nc\n"), "2:2");
-        assert_eq!(lines(replace("", "new\n"), "a\nb\nc\n"), "3:3");
+    }
+
+    #[test]
+    fn a_hunk_goes_by_its_anchor_and_a_rewrite_by_its_diff() {
+        let hunk = |anchor: &str, old: &str| Hunk { anchor: anchor.into(), old: old.into(), new: "new\n".into() };
+        assert_eq!(lines(Edit::Patch(vec![hunk("fn b", "x\n"), hunk("", "")]), "fn a\nx\nfn b\nx\nend\n"), "4:4 5:5");
+        assert_eq!(lines(Edit::Rewrite("A\nb\nc\nnew\nd\n".into()), "a\nb\nc\nd\n"), "1:1 3:3");
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Finds the files that a patch changes.
 
-use super::lines::Edit;
+use super::lines::{Edit, Hunk};
 
 /// For the format of `apply_patch`. Paths are as written, so they may be relative.
 pub fn edits(patch: &str) -> Vec<(String, Edit)> {
@@ -8,32 +8,28 @@ pub fn edits(patch: &str) -> Vec<(String, Edit)> {
     for line in patch.lines() {
         // In a hunk, a leading space marks context, which may itself be a patch's header.
         let is_context =
-            line.starts_with(' ') && matches!(edits.last(), Some((_, Edit::Replace(hunks))) if !hunks.is_empty());
+            line.starts_with(' ') && matches!(edits.last(), Some((_, Edit::Patch(hunks))) if !hunks.is_empty());
         let header = Some(line.trim()).filter(|_| !is_context).and_then(|line| line.strip_prefix("*** "));
         match (header.and_then(|header| header.split_once(':')), edits.last_mut()) {
-            (Some(("Update File", path)), _) => edits.push((path.trim().into(), Edit::Replace(Vec::new()))),
+            (Some(("Update File", path)), _) => edits.push((path.trim().into(), Edit::Patch(Vec::new()))),
             (Some(("Add File" | "Delete File", path)), _) => edits.push((path.trim().into(), Edit::Unknown)),
             (Some(("Move to", path)), moved) => {
                 moved.into_iter().for_each(|(_, edit)| *edit = Edit::Unknown);
                 edits.push((path.trim().into(), Edit::Unknown));
             }
-            (_, Some((_, Edit::Replace(hunks)))) if header.is_none() => add_line(hunks, line),
+            (_, Some((_, Edit::Patch(hunks)))) if header.is_none() => add_line(hunks, line),
             _ => {}
-        }
-    }
-    for (_, edit) in &mut edits {
-        if let Edit::Replace(hunks) = edit {
-            hunks.retain(|(old, new)| old != new);
         }
     }
     edits
 }
 
-fn add_line(hunks: &mut Vec<(String, String)>, line: &str) {
+fn add_line(hunks: &mut Vec<Hunk>, line: &str) {
     if line.starts_with("@@") || hunks.is_empty() {
-        hunks.push(Default::default());
+        hunks.push(Hunk { anchor: line.strip_prefix("@@").unwrap_or_default().trim().into(), ..Hunk::default() });
     }
-    let (Some((old, new)), (mark, text)) = (hunks.last_mut(), line.split_at_checked(1).unwrap_or((" ", ""))) else {
+    let (Some(Hunk { old, new, .. }), (mark, text)) = (hunks.last_mut(), line.split_at_checked(1).unwrap_or((" ", "")))
+    else {
         return;
     };
     for (side, own_mark) in [(old, "-"), (new, "+")] {
@@ -69,11 +65,12 @@ mod tests {
         let patch = "*** Begin Patch\r\n*** Add File: new file\r\n+*** Delete File: text\r\n*** Update File: a\n*** Move to: b\n@@\n-x\n+y\n\
             *** Update File: c\n@@ fn one\n keep\n *** Add File: quoted\n-old\n+new\n@@\n+end\n*** End of File\n*** Delete File: d\n*** End Patch";
         let context = "keep\n*** Add File: quoted\n";
-        let hunks = vec![(format!("{context}old\n"), format!("{context}new\n")), (String::new(), "end\n".into())];
+        let first = Hunk { anchor: "fn one".into(), old: format!("{context}old\n"), new: format!("{context}new\n") };
+        let hunks = vec![first, Hunk { new: "end\n".into(), ..Hunk::default() }];
         let whole = |path: &str| (path.to_owned(), Edit::Unknown);
         assert_eq!(
             edits(patch),
-            [whole("new file"), whole("a"), whole("b"), ("c".into(), Edit::Replace(hunks)), whole("d")]
+            [whole("new file"), whole("a"), whole("b"), ("c".into(), Edit::Patch(hunks)), whole("d")]
         );
     }
 

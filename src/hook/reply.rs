@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anstream::ColorChoice;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Cli;
 use super::payload::Moment;
@@ -18,8 +18,6 @@ pub struct Reply {
     /// For the model: the reason if it blocks, else context.
     pub text: String,
     pub blocks: bool,
-    /// Runs in the place of the shell command that the model gave.
-    pub command: Option<String>,
 }
 
 pub fn page() -> Page {
@@ -32,14 +30,14 @@ impl Reply {
     }
 
     pub fn block(text: String) -> Self {
-        Self { text, blocks: true, command: None }
+        Self { text, blocks: true }
     }
 
     /// `error` under a heading, with the other agents' words in it made safe.
     pub fn problem(heading: &str, error: &Error, blocks: bool) -> Self {
         let mut page = page();
         page.problem(heading, error);
-        Self { text: page.finish(), blocks, command: None }
+        Self { text: page.finish(), blocks }
     }
 }
 
@@ -63,14 +61,9 @@ impl Channel {
     }
 
     /// False if nobody was there to read it.
-    pub fn send(&self, Reply { text, blocks, command }: &Reply) -> bool {
-        let specific =
-            |key: &str, value: Value| json!({ "hookSpecificOutput": { "hookEventName": self.event, key: value } });
+    pub fn send(&self, Reply { text, blocks }: &Reply) -> bool {
         let out = |output: &dyn std::fmt::Display| writeln!(io::stdout(), "{output}").is_ok();
         let text = text.trim_end();
-        if let Some(command) = command.as_ref().filter(|_| !blocks) {
-            out(&specific("tool_input", json!({ "command": command })));
-        }
         if text.is_empty() {
             true
         } else if *blocks || !self.carries_context() {
@@ -78,7 +71,7 @@ impl Channel {
         } else if matches!(self.cli, Cli::Opencode | Cli::Pi) {
             out(&text)
         } else {
-            out(&specific("additionalContext", text.into()))
+            out(&json!({ "hookSpecificOutput": { "hookEventName": self.event, "additionalContext": text } }))
         }
     }
 }

@@ -11,7 +11,6 @@ use crate::api::wire::Attendance;
 use crate::api::{Care, EndSession, EndTurn, GetNews, News, Shown};
 use crate::cli::render;
 use crate::client::Intended;
-use crate::text::quote;
 use crate::{Client, Error, ErrorKind, Result};
 
 const INTRODUCTION: &str = "This project is on a bus, with other agents at work in it. Your edits lock their files until \
@@ -51,6 +50,8 @@ fn attend(client: Client, cli: Cli, payload: &Payload) -> Client {
     let attendance = Attendance {
         cli: cli.name().into(),
         is_hook: true,
+        is_subagent: payload.is_subagent,
+        ancestors: Vec::new(),
         joins: !matches!(payload.moment, Moment::End { .. }),
         starts: matches!(payload.moment, Moment::Start { .. }),
         cleared: matches!(payload.moment, Moment::Start { cleared: true, .. }),
@@ -80,7 +81,7 @@ impl<'a> Hook<'a> {
         (!hook.places.is_empty()).then_some(hook)
     }
 
-    /// A session may write into other projects, each of which has its own bus or none.
+    /// A session may write into other work trees, and into other projects, each of which has its own bus or none.
     fn sort_into_places(&mut self) {
         let mut intended = std::mem::take(&mut self.writes.intended);
         if intended.len() > LOCKED_AT_ONCE {
@@ -96,7 +97,7 @@ impl<'a> Hook<'a> {
 
     fn place_of(&mut self, dir: &Path) -> Option<usize> {
         let bus = on_a_bus(Client::open(dir))?;
-        self.places.iter().position(|place| place.bus.project().shares_store(bus.project())).or_else(|| {
+        self.places.iter().position(|place| place.bus.project().root() == bus.project().root()).or_else(|| {
             self.places.push(Place { bus: attend(bus, self.channel.cli, self.payload), intended: Vec::new() });
             Some(self.places.len() - 1)
         })
@@ -131,10 +132,10 @@ impl<'a> Hook<'a> {
 
     fn before_tool(&mut self) -> Result<Reply> {
         let (payload, mut stale, mut with_news) = (self.payload, Vec::new(), None);
-        let runs_bus = tools::script(payload).filter(|script| script.contains("bus"));
+        let runs_bus = payload.calls_bus() || tools::script(payload).is_some_and(|script| script.contains("bus"));
         for (nth, Place { bus, intended }) in self.places.iter_mut().enumerate() {
             // A call to `bus` that writes nothing must still find its session known to the node.
-            if !intended.is_empty() || (nth == 0 && (runs_bus.is_some() || payload.calls_bus())) {
+            if !intended.is_empty() || (nth == 0 && runs_bus) {
                 let (guarded, changes) =
                     bus.guard(intended, is_enforced(), |path| tools::lines(payload, &self.writes, path))?;
                 stale.extend(changes);
@@ -148,7 +149,7 @@ impl<'a> Hook<'a> {
                 "split it into smaller ones",
             ));
         }
-        let mut reply = match with_news.filter(|_| !payload.is_subagent) {
+        Ok(match with_news.filter(|_| !payload.is_subagent) {
             _ if !stale.is_empty() => {
                 let mut page = page();
                 render::stale(&mut page, &stale);
@@ -162,11 +163,7 @@ impl<'a> Hook<'a> {
             }
             Some(nth) => self.news(nth, GetNews { in_turn: true, ..GetNews::default() })?,
             None => Reply::default(),
-        };
-        // Gemini's shell is not told whose it is.
-        let unaware = runs_bus.zip(payload.session.as_ref()).filter(|_| self.channel.cli == Cli::Gemini);
-        reply.command = unaware.map(|(script, session)| format!("export BUS_SESSION={}; {script}", quote(session)));
-        Ok(reply)
+        })
     }
 
     fn news(&mut self, nth: usize, request: GetNews) -> Result<Reply> {

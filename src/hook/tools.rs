@@ -10,8 +10,9 @@ use super::{Cli, patch, shell};
 use crate::api::{Care, Region};
 use crate::client::Intended;
 
-const SHELLS: [&str; 5] = ["bash", "shell", "exec", "terminal", "command"];
-const WRITERS: [&str; 9] = ["edit", "write", "notebook", "patch", "replace", "create", "delete", "move", "rename"];
+const SHELLS: [&str; 6] = ["bash", "shell", "exec", "terminal", "command", "monitor"];
+const WRITERS: [&str; 9] =
+    ["edit", "write", "notebook", "patch", "replace", "create_file", "delete_file", "move_file", "rename_file"];
 const PATHS: [&str; 4] = ["file_path", "filePath", "notebook_path", "path"];
 
 #[derive(Default)]
@@ -57,7 +58,9 @@ pub fn writes(cli: Cli, payload: &Payload) -> Writes {
         let dir = input.text(&["workdir", "dir_path", "cwd"]).map(|dir| resolve(cli, cwd, &dir));
         return shell::writes(&script, dir.as_ref().unwrap_or(cwd));
     }
-    if !is_named(payload, &WRITERS) || is_named(payload, &["notebookread", "read_"]) {
+    // A tool that names a repository writes to it on a server.
+    let is_remote = input.text(&["repo", "repository"]).is_some();
+    if !is_named(payload, &WRITERS) || is_named(payload, &["notebookread", "read_"]) || is_remote {
         return writes;
     }
     if let Some(patch) =

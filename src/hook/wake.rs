@@ -9,7 +9,7 @@ use rustix::process::{Pid, test_kill_process};
 use serde_json::json;
 
 use super::Cli;
-use super::payload::Payload;
+use super::payload::{Moment, Payload};
 use super::reply::Reply;
 use super::session::{cli_process, home};
 use crate::api::{AwaitWake, Uid, Wake};
@@ -28,7 +28,8 @@ fn is_needed(cli: Cli, payload: &Payload) -> bool {
     // A process that is adopted by init has lost its CLI already.
     let process = i32::try_from(cli_process(cli, payload)).ok().and_then(Pid::from_raw).filter(|pid| !pid.is_init());
     let is_alive = || process.is_some_and(|pid| test_kill_process(pid).is_ok());
-    let mut request = AwaitWake { waiter: Uid(meshbus_net::random()), is_new: true };
+    let mut request =
+        AwaitWake { waiter: Uid(meshbus_net::random()), is_new: true, in_turn: payload.moment == Moment::Prompt };
     while is_alive() && bus.is_joined() {
         // Someone who stops the node does not want an idle session to start it again.
         match bus.is_node_running().then(|| bus.call(request.clone())) {

@@ -46,6 +46,13 @@ impl Installer<'_> {
         let dir = if is_global { global_dir(cli, &self.home) } else { root.join(format!(".{}", cli.name())) };
         // With `exec`, the hook is the CLI's own child, and no shell waits for it.
         let command = format!("exec {} hook {}", quote(&self.program), cli.name());
+        // Gemini takes a missing command for a refusal, and a project's settings also reach people who have no `bus`.
+        let is_optional = cli == Cli::Gemini || !is_global;
+        let command = if is_optional {
+            format!("! command -v {} >/dev/null || {command}", quote(&self.program))
+        } else {
+            command
+        };
         let group = |timeout: i64| json!({ "hooks": [{ "type": "command", "command": command, "timeout": timeout }] });
         let server = json!({ "command": self.program, "args": ["mcp"] });
         match cli {
@@ -53,7 +60,9 @@ impl Installer<'_> {
             Cli::Claude => {
                 let waiter = json!({ "type": "command", "command": format!("{command} --wake"), "asyncRewake": true, "timeout": WAITER_TIMEOUT });
                 let hooks = EVENTS.into_iter().chain(["PostToolUseFailure"]).map(|event| match event {
-                    "SessionStart" | "Stop" => (event, json!({ "hooks": [group(TIMEOUT)["hooks"][0], waiter] })),
+                    "SessionStart" | "UserPromptSubmit" | "Stop" => {
+                        (event, json!({ "hooks": [group(TIMEOUT)["hooks"][0], waiter] }))
+                    }
                     _ => (event, group(TIMEOUT)),
                 });
                 self.hooks(&dir.join("settings.json"), Dialect::Strict, hooks.collect())?;

@@ -10,6 +10,13 @@ use crate::{Error, Result};
 const MARK: &str = "# added by `bus install-hooks git`";
 const SHEBANG: &str = "#!/bin/sh\n";
 const SET_ASIDE: &str = "pre-commit.before-bus";
+const CHAIN: &str = r#"hooks=$(cd "$(dirname "$0")" && pwd)
+[ -x "$hooks/pre-commit.before-bus" ] || exit 0
+# A hook may go by its own name and neighbours, so it runs as `pre-commit` in a mirror of this directory.
+mirror=$(mktemp -d "$hooks.XXXXXX") || exit 1
+trap 'rm -rf "$mirror"' EXIT
+ln -s "$hooks"/* "$mirror" && ln -sf "$hooks/pre-commit.before-bus" "$mirror/pre-commit" && "$mirror/pre-commit" "$@"
+"#;
 
 fn without_guard(script: &str) -> String {
     script.split_inclusive('\n').filter(|line| !line.trim_end().ends_with(MARK)).collect()
@@ -30,9 +37,7 @@ impl Installer<'_> {
         let is_shared = dir.starts_with(git.root()) && !dir.starts_with(git.common_dir());
         let program = if is_shared { "bus".into() } else { quote(&super::this_program()?) };
         let guard = format!("if command -v {program} > /dev/null; then {program} hook git || exit 1; fi {MARK}\n");
-        let chain = format!(
-            "{SHEBANG}earlier=\"$(dirname \"$0\")/{SET_ASIDE}\"\nif [ -x \"$earlier\" ]; then exec \"$earlier\" \"$@\"; fi\n"
-        );
+        let chain = format!("{SHEBANG}{CHAIN}");
         let guarded = |script: &str| {
             let (shebang, rest) = script.split_once('\n').unwrap_or((script, ""));
             format!("{shebang}\n{guard}{}", without_guard(rest))

@@ -90,7 +90,10 @@ fn is_our_server(program: &str) -> bool {
 /// Only a command that does nothing else is ours to replace.
 fn is_our_hook(command: &str) -> bool {
     let words = shlex::split(command).unwrap_or_default();
-    let words: Vec<&str> = words.iter().map(String::as_str).skip_while(|word| *word == "exec").collect();
+    let words: Vec<&str> = words.iter().map(String::as_str).collect();
+    let words = match &words[..] {
+        ["!", "command", "-v", _, ">/dev/null", "||", "exec", rest @ ..] | ["exec", rest @ ..] | rest => rest,
+    };
     matches!(words[..], [program, "hook", _] | [program, "hook", _, "--wake"] if is_our_server(program))
 }
 

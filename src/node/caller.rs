@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Node;
 use crate::api::Join;
 use crate::api::wire::Caller;
-use crate::ledger::{Agent, Ledger};
+use crate::ledger::{Agent, Ledger, Lock, Target};
 use crate::store::put_state;
 use crate::{Error, ErrorKind, Result};
 
@@ -28,6 +28,9 @@ pub struct Session {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Residents {
     work_trees: BTreeMap<String, String>,
+    /// By agent and path: the locks that were taken from another work tree than the agent's own.
+    #[serde(default)]
+    away: BTreeMap<(String, String), String>,
     /// Newest first.
     sessions: VecDeque<Session>,
 }
@@ -53,6 +56,10 @@ impl Residents {
 
     pub fn work_tree(&self, agent: &str) -> Option<&String> {
         self.work_trees.get(agent)
+    }
+
+    pub fn work_tree_of(&self, lock: &Lock) -> Option<&String> {
+        self.away.get(&(lock.owner.clone(), lock.target.path().into())).or_else(|| self.work_tree(&lock.owner))
     }
 
     /// The shell of a CLI that runs inside another has both their ids, and the inner one began later.
@@ -101,6 +108,29 @@ impl Node {
             residents.clone()
         };
         self.history.transact(move |db| put_state(db, STATE, &residents)).await
+    }
+
+    /// Notes which work tree these locks are taken from, since a session and its subagents move between them.
+    pub(super) async fn place_locks(&self, agent: &str, targets: &[Target], work_tree: &String) -> Result<()> {
+        {
+            let (ledger, mut residents) = (self.replica.view(), self.residents.lock());
+            let is_away = residents.work_tree(agent).is_some_and(|own| own != work_tree);
+            if !is_away && residents.away.is_empty() {
+                return Ok(());
+            }
+            let held = |owner: &String, path: &String| {
+                ledger.locks().owned_by(owner).any(|(_, lock)| lock.target.path() == path)
+            };
+            residents.away.retain(|(owner, path), _| {
+                held(owner, path) && !(owner == agent && targets.iter().any(|target| target.path() == path))
+            });
+            let placed = targets
+                .iter()
+                .filter(|_| is_away)
+                .map(|target| ((agent.into(), target.path().into()), work_tree.clone()));
+            residents.away.extend(placed);
+        }
+        self.save_residents().await
     }
 
     pub(super) fn identify(&self, caller: &Caller) -> Result<Agent> {

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::Node;
 use super::caller::Session;
+use crate::api::Shown;
 use crate::api::wire::{Attendance, Caller};
 use crate::ledger::{Act, Ledger, Op};
 use crate::{Result, text};
@@ -36,6 +37,8 @@ pub struct Turn {
     /// How often its turn was held for each thread or offer.
     pub holds: BTreeMap<String, u32>,
     pub told_provisional: bool,
+    /// What was shown as the session started, which no model reads until a turn begins.
+    pub shown_at_start: Option<Shown>,
     /// Until then another hook is showing its news.
     pub showing_until: u64,
 }
@@ -112,13 +115,15 @@ impl Node {
         })
     }
 
-    /// The session on whose behalf an MCP server calls, where a hook has given that away.
-    fn session_behind(&self, Attendance { call, process, .. }: &Attendance) -> Option<String> {
+    /// The session on whose behalf an MCP server or a command calls, where a hook has given that away.
+    fn session_behind(&self, Attendance { call, process, ancestors, .. }: &Attendance) -> Option<String> {
         let (residents, turns) = (self.residents.lock(), self.turns.lock());
         let by_call = turns.calls.iter().find(|(seen, _)| Some(seen) == call.as_ref()).map(|(_, session)| session);
         let by_process = residents.sessions().find(|session| {
             let is_alone = session.cli.as_deref().is_some_and(|cli| KNOWN_BY_PROCESS.contains(&cli));
-            is_alone && process.is_some() && session.process == *process && !turns.has_ended(&session.agent)
+            is_alone
+                && session.process.is_some_and(|own| Some(own) == *process || ancestors.contains(&own))
+                && !turns.has_ended(&session.agent)
         });
         by_call.or(by_process.map(|session| &session.id)).cloned()
     }

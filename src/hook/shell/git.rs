@@ -14,7 +14,7 @@ impl Shell {
         let plain = split("");
         match command.text.as_str() {
             "rm" | "mv" | "clean" if plain.has("n dry-run cached") => {}
-            "rm" => plain.operands.iter().for_each(|path| self.write(&pathspec(path))),
+            "rm" => plain.operands.iter().for_each(|path| self.write(&self.pathspec(path))),
             "mv" => self.copy(&plain, true),
             "apply" if !plain.has("check stat numstat summary cached") => {
                 let arguments = split("p directory");
@@ -23,7 +23,7 @@ impl Shell {
             "restore" => {
                 let arguments = split("s source");
                 if arguments.has("W worktree") || !arguments.has("S staged") {
-                    arguments.operands.iter().for_each(|path| self.discard(path));
+                    arguments.operands.iter().for_each(|path| self.discard(path, arguments.has("s source")));
                 }
             }
             "checkout" | "switch" => {
@@ -37,7 +37,9 @@ impl Shell {
                     }
                 };
                 let paths: Vec<(usize, &Word)> = arguments.operands.iter().enumerate().filter(is_path).collect();
-                paths.iter().for_each(|(_, path)| self.discard(path));
+                let names_commit = arguments.operands.first().is_some_and(|first| first.text != "HEAD")
+                    && paths.len() < arguments.operands.len();
+                paths.iter().for_each(|(_, path)| self.discard(path, names_commit));
                 if paths.is_empty() && arguments.has("f force discard-changes") {
                     self.discard_all();
                 }
@@ -46,14 +48,14 @@ impl Shell {
             "clean" => {
                 let paths = split("e exclude").operands;
                 let here = paths.is_empty().then(|| Word::literal("."));
-                paths.iter().chain(&here).for_each(|path| self.intend(&pathspec(path), Care::SameTree));
+                paths.iter().chain(&here).for_each(|path| self.intend(&self.pathspec(path), Care::SameTree));
             }
             "stash" => {
                 let arguments = split("m message");
                 let verb = arguments.operands.first().filter(|_| arguments.before_dashes != Some(0));
                 match (verb.map(|verb| verb.text.as_str()), &arguments.operands[usize::from(verb.is_some())..]) {
                     (None | Some("push"), []) | (Some("save"), _) => self.discard_all(),
-                    (None | Some("push"), paths) => paths.iter().for_each(|path| self.discard(path)),
+                    (None | Some("push"), paths) => paths.iter().for_each(|path| self.discard(path, false)),
                     _ => {}
                 }
             }
@@ -61,20 +63,25 @@ impl Shell {
         }
     }
 
-    /// Putting a whole directory back changes only what was edited in this work tree.
-    fn discard(&mut self, path: &Word) {
-        let path = pathspec(path);
-        self.intend(&path, if path.is_glob || self.is_directory(&path) { Care::SameTree } else { Care::Lock });
+    /// Putting a whole directory back changes only what was edited in this work tree, unless it is to another commit.
+    fn discard(&mut self, path: &Word, names_commit: bool) {
+        let path = self.pathspec(path);
+        let is_local = !names_commit && (path.is_glob || self.is_directory(&path));
+        self.intend(&path, if is_local { Care::SameTree } else { Care::Lock });
     }
 
     fn discard_all(&mut self) {
-        if let Some(project) = self.scope.cwd.as_ref().and_then(|cwd| Project::discover(cwd).ok()) {
-            self.intend(&Word::literal(project.root().to_string_lossy()), Care::SameTree);
-        }
+        self.intend(&self.pathspec(&Word::literal(":/")), Care::SameTree);
     }
-}
 
-/// Git expands wildcards itself, so quotes do not make them plain.
-fn pathspec(word: &Word) -> Word {
-    Word { is_glob: word.is_glob || word.text.contains(['*', '?']), ..word.clone() }
+    /// Git expands wildcards itself, so quotes do not make them plain, and `:/` is the top of the work tree.
+    fn pathspec(&self, word: &Word) -> Word {
+        let from_top =
+            |rest| Some(Project::discover(self.scope.cwd.as_ref()?).ok()?.root().join(rest).to_string_lossy().into());
+        let text = word.text.strip_prefix(":/").map_or(Some(word.text.clone()), from_top);
+        text.map_or_else(Word::unknown, |text: String| Word {
+            is_glob: word.is_glob || word.text.contains(['*', '?']),
+            text,
+        })
+    }
 }

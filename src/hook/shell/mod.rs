@@ -36,6 +36,9 @@ struct Scope {
 struct Shell {
     scope: Scope,
     writes: Writes,
+    /// What `cat` has put into a pipe, and into files.
+    piped: Given,
+    written: BTreeMap<PathBuf, String>,
     depth: usize,
     steps: usize,
 }
@@ -47,6 +50,7 @@ struct Given {
     arguments: Vec<Word>,
     text: Option<String>,
     file: Option<Word>,
+    output: Option<Word>,
 }
 
 pub fn writes(script: &str, cwd: &Path) -> Writes {
@@ -99,6 +103,8 @@ impl Shell {
             "subshell" | "command_substitution" | "process_substitution" | "function_definition" => {
                 shell.apart(|shell| shell.walk_children(node, source));
             }
+            "if_statement" => shell.branches(node, source),
+            "list" if node.child(0).is_some_and(|first| first.kind() == "test_command") => shell.branches(node, source),
             "for_statement" => shell.each_round(node, source),
             "variable_assignment" => {
                 shell.walk_children(node, source);
@@ -113,6 +119,22 @@ impl Shell {
 
     fn walk_children(&mut self, node: Node, source: &str) {
         children(node).into_iter().for_each(|child| self.walk(child, source));
+    }
+
+    /// Afterwards the directory is that of the first branch that could have entered its own.
+    fn branches(&mut self, node: Node, source: &str) {
+        let (before, mut ends) = (self.scope.cwd.clone(), Vec::new());
+        for child in children(node) {
+            if child.kind().ends_with("_clause") {
+                ends.push(std::mem::replace(&mut self.scope.cwd, before.clone()));
+            }
+            self.walk(child, source);
+        }
+        ends.push(self.scope.cwd.take());
+        self.scope.cwd = ends
+            .into_iter()
+            .find(|end| *end != before && end.as_ref().is_none_or(|dir| dir.is_dir()))
+            .unwrap_or(before);
     }
 
     fn each_round(&mut self, node: Node, source: &str) {
@@ -179,7 +201,10 @@ impl Shell {
                 let mut words = self.words(field(node, "destination"), source).into_iter();
                 match (operator, words.next()) {
                     (">&", Some(word)) if word.text.chars().all(|c| c.is_ascii_digit() || c == '-') => {}
-                    (">" | ">>" | ">|" | "&>" | "&>>" | ">&" | "<>", Some(word)) => self.write(&word),
+                    (">" | ">>" | ">|" | "&>" | "&>>" | ">&" | "<>", Some(word)) => {
+                        self.write(&word);
+                        given.output = Some(word);
+                    }
                     ("<", word) => given.file = word,
                     _ => {}
                 }
@@ -193,7 +218,8 @@ impl Shell {
         assignments.for_each(|assignment| self.walk_children(assignment, source));
         let mut words = self.words([field(node, "name"), field(node, "argument")].concat(), source);
         words.append(&mut given.arguments);
-        self.program(&words, &given);
+        let piped = std::mem::take(&mut self.piped);
+        self.program(&words, &Given { text: given.text.or(piped.text), file: given.file.or(piped.file), ..given });
     }
 
     fn path(&self, word: &Word) -> Option<PathBuf> {

@@ -22,6 +22,11 @@ impl Shell {
                 Some(dir) if dir.text != "-" => self.change_directory(dir),
                 _ => self.scope.cwd = self.scope.earlier_dirs.pop().flatten(),
             },
+            "cat" => match given.output.as_ref() {
+                Some(file) => self.written.extend(self.path(file).zip(given.text.clone())),
+                None => self.piped = Given { file: words.first().cloned(), ..given.clone() },
+            },
+            _ if words.iter().any(|word| word.text == "--help") => {}
             "tee" | "rm" | "unlink" => self.write_all(&split("").operands),
             "touch" => self.write_all(&split("d r t date reference").operands),
             "truncate" | "shred" => self.write_all(&split("s r n size reference iterations").operands),
@@ -39,7 +44,7 @@ impl Shell {
                 self.copy(&split("t m o g target-directory mode owner group"), false)
             }
             "sed" | "gsed" => self.in_place(split("e f l i? expression file"), "e f expression file"),
-            "perl" | "ruby" => self.in_place(split("e E I M? m? i? x? F?"), "e E"),
+            "perl" | "ruby" => self.in_place(split("e E I r M? m? i? x? F?"), "e E"),
             "awk" | "gawk" if words.iter().any(|word| word.text == "inplace") => {
                 self.in_place(split("i f v F e include file assign source"), "f e file source");
             }
@@ -126,7 +131,8 @@ impl Shell {
 
     pub(super) fn apply_diff(&mut self, arguments: &Arguments, file: Option<&Word>, given: &Given) {
         let file = file.filter(|file| file.text != "-").or(given.file.as_ref()).and_then(|file| self.path(file));
-        let diff = file.filter(|file| file.is_file()).and_then(|file| fs::read(file).ok());
+        let written = file.as_ref().and_then(|file| self.written.get(file)).map(|text| text.clone().into_bytes());
+        let diff = written.or_else(|| fs::read(file.filter(|file| file.is_file())?).ok());
         let diff = diff.as_deref().map(String::from_utf8_lossy).or(given.text.as_deref().map(Into::into));
         let strip = arguments.values("p strip").last().and_then(|strip| strip.text.parse::<u8>().ok()).unwrap_or(1);
         let dir = arguments.values("d directory").last().map_or(".", |dir| &dir.text);
@@ -142,9 +148,11 @@ impl Shell {
         let after =
             |names: [&'static str; 2]| (1..tests.len()).filter(move |at| names.contains(&tests[at - 1].text.as_str()));
         let names: Vec<&str> = after(["-name", "-iname"]).map(|at| tests[at].text.as_str()).collect();
+        let between = if after(["-maxdepth"; 2]).any(|at| tests[at].text == "1") { "" } else { "**/" };
         let here = [Word::literal(".")];
         for start in if starts.is_empty() { &here } else { starts } {
-            let named = names.iter().map(|name| Word { text: format!("{}/**/{name}", start.text), is_glob: true });
+            let named =
+                names.iter().map(|name| Word { text: format!("{}/{between}{name}", start.text), is_glob: true });
             for found in named.chain(names.is_empty().then(|| start.clone())) {
                 if tests.iter().any(|word| word.text == "-delete") {
                     self.intend(&found, Care::Check);

@@ -8,6 +8,7 @@ use super::{Shell, children};
 const UNKNOWN: char = char::REPLACEMENT_CHARACTER;
 /// A variable that is doubled in a loop stops growing here.
 const VARIABLE_BYTES: usize = 64 << 10;
+const ALTERNATIVES: usize = 1000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Word {
@@ -43,6 +44,23 @@ fn unquoted(text: &str) -> Word {
     shlex::split(&format!("''{text}")).map_or_else(Word::unknown, |parts| Word::literal(parts.concat()))
 }
 
+/// Expands `{a,b}`, the innermost first.
+fn alternatives(text: &str) -> Vec<String> {
+    let (mut done, mut rest) = (Vec::new(), vec![text.to_owned()]);
+    while let Some(text) = rest.pop().filter(|_| done.len() + rest.len() < ALTERNATIVES) {
+        let group = text.match_indices('}').find_map(|(end, _)| {
+            let start = text[..end].rfind('{')?;
+            Some((start, end)).filter(|_| text[start..end].contains(',') && !text[start..end].contains('}'))
+        });
+        match group {
+            Some((start, end)) => rest
+                .extend(text[start + 1..end].rsplit(',').map(|one| [&text[..start], one, &text[end + 1..]].concat())),
+            None => done.push(text),
+        }
+    }
+    done
+}
+
 impl Shell {
     /// Also follows the commands that are substituted into them.
     pub(super) fn words(&mut self, nodes: Vec<Node>, source: &str) -> Vec<Word> {
@@ -53,6 +71,9 @@ impl Shell {
             match node.kind() {
                 "simple_expansion" | "expansion" => {
                     words.extend(word.text.split_whitespace().map(|part| word.with_text(part)))
+                }
+                "concatenation" if children(node).iter().any(|part| &source[part.byte_range()] == "{") => {
+                    words.extend(alternatives(&word.text).into_iter().map(|text| word.with_text(text)));
                 }
                 _ => words.push(word),
             }
@@ -73,9 +94,7 @@ impl Shell {
     fn part(&self, node: Node, source: &str) -> Word {
         let text = &source[node.byte_range()];
         match node.kind() {
-            "word" | "number" | "brace_expression" => {
-                Word { is_glob: text.contains(['*', '?', '{']), ..unquoted(text) }
-            }
+            "word" | "number" => Word { is_glob: text.contains(['*', '?', '[']), ..unquoted(text) },
             "raw_string" => unquoted(text),
             "ansi_c_string" if !text.contains('\\') => unquoted(&text[1..]),
             "simple_expansion" | "expansion" => self.variable(text.trim_matches(['$', '{', '}', ' '])),

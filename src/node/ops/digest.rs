@@ -240,6 +240,12 @@ impl Node {
 
     pub(super) async fn mark_read(&self, cx: &Context, MarkRead { shown }: MarkRead) -> Result<()> {
         let agent = self.identify(&cx.caller)?.name;
+        if cx.caller.attendance.as_ref().is_some_and(|attendance| attendance.starts) {
+            let mut turns = self.turns.lock();
+            let turn = turns.of(&agent);
+            (turn.shown_at_start, turn.showing_until) = (Some(shown), 0);
+            return Ok(());
+        }
         let reader = agent.clone();
         let read = self.database.read(|db| mail::still_unread(db, &agent, &shown.mail))?;
         let receipts = read.iter().filter_map(|record| self.receipt(record, Receipt::Read)).collect();

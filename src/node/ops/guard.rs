@@ -17,6 +17,8 @@ const RENEW_AFTER: u64 = 10_000;
 #[derive(Default)]
 struct Plan {
     needs_lines: bool,
+    /// With whether it holds even for a file that git ignores.
+    refusal: Option<(Error, bool)>,
     to_lock: Vec<Target>,
     to_renew: Vec<Target>,
     is_provisional: bool,
@@ -37,15 +39,20 @@ impl Node {
         // One that has no agent, having been removed, must still keep off what others hold.
         let agent = self.identify(&cx.caller).ok();
         let name = agent.as_ref().map(|agent| agent.name.as_str());
-        let plan = match self.plan(name, &cx.caller.work_tree, &writes) {
-            // The holder may have let go a moment ago, on another node.
-            Err(_) if !self.replica.is_cut_off() => {
-                timeout_at(cx.halfway(), self.commit(Uid(random()), Op::Tick)).await.ok();
-                self.plan(name, &cx.caller.work_tree, &writes)
-            }
-            plan => plan,
-        };
-        let Plan { needs_lines, to_lock, to_renew, is_provisional } = plan?;
+        let mut plan = self.plan(name, &cx.caller.work_tree, &writes)?;
+        // The holder may have let go a moment ago, on another node.
+        if plan.refusal.is_some() && !self.replica.is_cut_off() {
+            timeout_at(cx.halfway(), self.commit(Uid(random()), Op::Tick)).await.ok();
+            plan = self.plan(name, &cx.caller.work_tree, &writes)?;
+        }
+        let Plan { needs_lines, refusal, to_lock, to_renew, is_provisional } = plan;
+        if let Some((refusal, is_firm)) = refusal {
+            return if is_firm {
+                Err(refusal)
+            } else {
+                Ok(Guarded { unless_ignored: Some(refusal), ..Guarded::default() })
+            };
+        }
         let mut guarded = Guarded { needs_lines, ..Guarded::default() };
         let Some(agent) = agent.filter(|_| !needs_lines) else {
             return match self.identify(&cx.caller) {
@@ -67,27 +74,30 @@ impl Node {
             } else {
                 self.submit_by(cx.id, op, Some(cx.deadline)).await?;
             }
+            self.place_locks(&agent.name, &to_lock, &cx.caller.work_tree).await?;
             if !self.untold_changes((&agent.name, &checkout), &to_lock)?.is_empty() {
                 guarded.to_check = to_lock.iter().map(Target::reference).collect();
             }
         }
         self.activity.note_edits(&agent.name, to_renew);
-        self.note_busy(&agent.name);
+        if cx.caller.attendance.as_ref().is_some_and(|attendance| !attendance.is_subagent) {
+            self.note_busy(&agent.name);
+        }
         Ok(Guarded { has_news: self.has_news(&agent)?, ..guarded })
     }
 
     fn plan(&self, agent: Option<&str>, work_tree: &String, writes: &[Write]) -> Result<Plan> {
         let (ledger, now, mut plan) = (self.replica.view(), self.now(), Plan::default());
-        let shares_tree = |owner: &str| {
-            ledger.resident(self.id, owner).is_ok() && self.residents.lock().work_tree(owner) == Some(work_tree)
+        let shares_tree = |lock: &Lock| {
+            ledger.resident(self.id, &lock.owner).is_ok() && self.residents.lock().work_tree_of(lock) == Some(work_tree)
         };
         for Write { target, care, lines } in writes {
             let counts = |lock: &Lock| match care {
                 _ if Some(lock.owner.as_str()) == agent || ledger.expiry(lock) <= now => false,
                 Care::Lock | Care::Check => true,
                 Care::Explicit => !lock.automatic,
-                Care::SameTree => shares_tree(&lock.owner),
-                Care::OtherTrees => !shares_tree(&lock.owner),
+                Care::SameTree => shares_tree(lock),
+                Care::OtherTrees => !shares_tree(lock),
             };
             let is_divided = ledger.locks().at(target).any(|(_, lock)| lock.target.region().is_some());
             let parts = match lines {
@@ -99,7 +109,10 @@ impl Node {
             };
             for part in &parts {
                 if let Some((_, lock)) = ledger.locks().overlapping(part).find(|(_, lock)| counts(lock)) {
-                    return Err(ledger.in_the_way(part, lock, now));
+                    return Ok(Plan {
+                        refusal: Some((ledger.in_the_way(part, lock, now), !lock.automatic)),
+                        ..Plan::default()
+                    });
                 }
             }
             if *care == Care::Lock {

@@ -69,6 +69,7 @@ impl Node {
             scopes: self.scopes(&agent.name)?,
         };
         let Submitted { outcome, provisional } = self.act(cx.id, &agent.name, Act::Lock(request)).await?;
+        self.place_locks(&agent.name, &targets, &cx.caller.work_tree).await?;
         let provisional = provisional && outcome == Outcome::Granted;
         match outcome {
             Outcome::Granted => {}

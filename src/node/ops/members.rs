@@ -26,6 +26,7 @@ impl Node {
         timeout(FIRST_CONTACT, admitted).await.ok();
         let name = text::agent_name(&join.name.unwrap_or_else(|| self.name_for(cx)))?;
         self.replica.view().find_agent(&name).map_or(Ok(()), |known| caller::check_may_act_as(known, &cx.caller))?;
+        self.check_leaves_nothing(cx, &name)?;
         let cli = text::label("CLI's name", join.cli.as_deref().filter(|cli| !cli.is_empty()).unwrap_or("?"))?;
         let (name, arrival) =
             self.join_as(cx.id, Op::Join { name, cli, person: join.person, automatic: false }, None).await?;
@@ -40,6 +41,27 @@ impl Node {
         let ledger = self.replica.view();
         let agent = self.agent_view(&ledger, ledger.resident(self.id, &name)?);
         Ok(Joined { agent, bus: self.identity.bus, resumed: arrival != Arrival::New, founded: false, set_aside: None })
+    }
+
+    /// A session that took another name would be locked out by what its automatic agent holds.
+    fn check_leaves_nothing(&self, cx: &Context, name: &str) -> Result<()> {
+        let (ledger, residents) = (self.replica.view(), self.residents.lock());
+        let present = residents.bound(&cx.caller).and_then(|session| ledger.agent(&session.agent));
+        let Some(Agent { name: present, .. }) =
+            present.filter(|agent| agent.automatic && text::fold(&agent.name) != text::fold(name))
+        else {
+            return Ok(());
+        };
+        if ledger.locks().owned_by(present).any(|(_, lock)| !lock.automatic)
+            || ledger.open_claims().any(|claim| claim.owner == *present)
+        {
+            let hint = "keep that name; or run `bus unlock --all` and `bus unclaim`, join, and take them again";
+            return Err(Error::conflict(
+                format!("this session is {present}, whose locks or claims would stay behind"),
+                hint,
+            ));
+        }
+        Ok(())
     }
 
     /// Gets an [`Op::Join`] into the ledger, and sets up the agent's mail.

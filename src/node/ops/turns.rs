@@ -62,8 +62,12 @@ impl Node {
                 return Ok(News { notices: vec![notice], ..News::default() });
             }
         };
+        let shown_at_start = self.turns.lock().of(&agent.name).shown_at_start.take();
         if in_turn {
             self.note_busy(&agent.name);
+            if let Some(shown) = shown_at_start {
+                self.mark_read(cx, MarkRead { shown }).await?;
+            }
         }
         self.history.mail_settled().await?;
         let (has_news, is_provisional) = (self.has_news(&agent)?, self.owes_provisional_notice(&agent.name));
@@ -162,13 +166,17 @@ impl Node {
     }
 
     /// It is no sign of life, or an idle session would hold its locks for ever.
-    pub(super) async fn await_wake(&self, cx: &Context, AwaitWake { waiter, is_new }: AwaitWake) -> Result<Wake> {
+    pub(super) async fn await_wake(
+        &self,
+        cx: &Context,
+        AwaitWake { waiter, is_new, in_turn }: AwaitWake,
+    ) -> Result<Wake> {
         let Ok(agent) = self.identify(&cx.caller) else { return Ok(Wake::Never) };
         {
             let mut turns = self.turns.lock();
             let turn = turns.of(&agent.name);
             if is_new || turn.waiter.is_none() {
-                (turn.waiter, turn.busy_until) = (Some(waiter), 0);
+                (turn.waiter, turn.busy_until) = (Some(waiter), if in_turn { turn.busy_until } else { 0 });
             }
         }
         self.waiters_changed.send_replace(());
