@@ -77,6 +77,10 @@ impl Error {
         Self::new(ErrorKind::Damaged, format!("this clone's store is damaged: {cause}"), hint)
     }
 
+    pub(crate) fn to_sentence(&self) -> String {
+        format!("{}; {}", self.message, self.hint)
+    }
+
     /// The exit code of the `bus` command.
     pub fn exit_code(&self) -> u8 {
         match self.kind {

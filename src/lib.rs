@@ -21,6 +21,8 @@ pub mod api;
 #[doc(hidden)]
 pub mod cli;
 mod client;
+pub mod delegate;
+mod edit;
 mod error;
 mod guide;
 mod hook;
@@ -35,5 +37,5 @@ mod serial;
 mod store;
 mod text;
 
-pub use client::{Client, Interrupter};
+pub use client::{Client, Delegator, Interrupter};
 pub use error::{Error, ErrorKind, Result};

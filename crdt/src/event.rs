@@ -69,6 +69,18 @@ pub struct Finish {
     pub summary: String,
 }
 
+/// About a task that was delegated to an OpenCode session.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskNote {
+    pub session: String,
+    pub project: String,
+    /// The node that owns the project, and the agent that gave the task.
+    pub node: String,
+    pub agent: Option<String>,
+    /// Its title, what it asks, or why it failed.
+    pub text: String,
+}
+
 /// How far a direct message has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -256,6 +268,17 @@ pub enum Event {
     #[serde(rename = "board.resetted")]
     BoardReset { actor: String, cleared: Vec<Uid> },
 
+    #[serde(rename = "task.started")]
+    TaskStarted(TaskNote),
+    #[serde(rename = "task.resumed")]
+    TaskResumed(TaskNote),
+    #[serde(rename = "task.blocked")]
+    TaskBlocked(TaskNote),
+    #[serde(rename = "task.completed")]
+    TaskCompleted(TaskNote),
+    #[serde(rename = "task.failed")]
+    TaskFailed(TaskNote),
+
     /// A command that was carried out with no quorum, for a leader to confirm. Only the ledger reads `intent`.
     #[serde(rename = "intent")]
     Intent { stream: Uid, seq: u64, intent: serde_json::Value },
@@ -304,7 +327,7 @@ impl Event {
         )
     }
 
-    /// The thread, handoff or change record that this event is about.
+    /// The thread, handoff, change record or task that this event is about.
     pub fn subject(&self) -> Option<&str> {
         match self {
             Self::ThreadCreated { thread, .. }
@@ -322,6 +345,17 @@ impl Event {
             | Self::ChangeRecorded { id, .. } => Some(id),
             Self::Contested { thread, .. } => thread.as_deref(),
             Self::Notice { event, .. } => event.subject(),
+            _ => self.task().map(|note| note.session.as_str()),
+        }
+    }
+
+    pub fn task(&self) -> Option<&TaskNote> {
+        match self {
+            Self::TaskStarted(note)
+            | Self::TaskResumed(note)
+            | Self::TaskBlocked(note)
+            | Self::TaskCompleted(note)
+            | Self::TaskFailed(note) => Some(note),
             _ => None,
         }
     }

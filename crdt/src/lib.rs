@@ -15,7 +15,7 @@ mod thread;
 pub use capsule::{Capsule, Carried, GitState};
 pub use clock::CausalClock;
 pub use document::{Document, DocumentError, Head, Merged, SyncState};
-pub use event::{ClaimDetails, ClaimStatus, Contest, Event, Finish, LockRef, Receipt, Shelf};
+pub use event::{ClaimDetails, ClaimStatus, Contest, Event, Finish, LockRef, Receipt, Shelf, TaskNote};
 pub use record::{Record, Uid};
 pub use seal::{Opened, SealError, Sealer, open};
 pub use thread::{Resolution, Thread, ThreadMessage, ThreadStatus};

@@ -19,11 +19,12 @@ pub enum Channel {
     Blobs = 4,
     /// What nodes tell each other about themselves.
     Presence = 5,
+    Tasks = 6,
 }
 
 impl Channel {
     pub(crate) fn from_tag(tag: u8) -> Option<Self> {
-        [Self::Consensus, Self::Snapshot, Self::Documents, Self::Blobs, Self::Presence]
+        [Self::Consensus, Self::Snapshot, Self::Documents, Self::Blobs, Self::Presence, Self::Tasks]
             .into_iter()
             .find(|channel| *channel as u8 == tag)
     }

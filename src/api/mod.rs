@@ -11,17 +11,19 @@ mod convert;
 mod mesh;
 mod operation;
 mod session;
+mod task;
 mod view;
 pub(crate) mod wire;
 
 pub use mesh::*;
 pub use meshbus_crdt::{
     Capsule, Carried, ClaimDetails, ClaimStatus, Contest, Event, Finish, GitState, LockRef, Receipt, Record,
-    Resolution, Thread, ThreadMessage, ThreadStatus, Uid,
+    Resolution, TaskNote, Thread, ThreadMessage, ThreadStatus, Uid,
 };
 pub use meshbus_net::{BusId, Carrier, Multiaddr, NodeId, RelayAddress, Scope};
 pub use operation::*;
 pub use session::*;
+pub use task::*;
 pub use view::*;
 
 pub use crate::ledger::{Handoff, HandoffStatus, ImportedClaim, Region, Target};

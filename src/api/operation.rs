@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::mesh::*;
 use super::session::*;
+use super::task::*;
 use super::view::*;
-use super::{Capsule, ClaimStatus, Handoff, ImportedClaim, LockRef, Record, Target, Uid};
+use super::{Capsule, ClaimStatus, Handoff, ImportedClaim, LockRef, NodeId, Record, Target, Uid};
+use crate::delegate::{Context, ProjectEntry};
 
 /// A request that [`Client::call`](crate::Client::call) can send.
 pub trait Operation: Into<Request> {
@@ -224,4 +226,17 @@ operations! {
     write Takeover { claim: String, reason: String } -> Moved;
     /// With `fetch`, waits until the carried work is on this node.
     read GetHandoff { id: String, fetch: bool } -> Handoff;
+
+    /// Offers a project to the nodes in `with`, or to all; with no `source`, withdraws it. [`Delegator`](crate::Delegator) makes this call and the five after it.
+    write ShareProject { name: String, source: Option<(ProjectEntry, Context)>, with: Vec<String> } -> Sharing;
+    /// The projects that are shared with this node.
+    read ListShared {} -> Projects;
+    /// None unless the session is reached through a node.
+    read FindTask { session: String } -> Option<Owner>;
+    /// Sends a task to the node that owns its project or session.
+    write SendTask { task: Task } -> Sourced<Dispatched>;
+    /// Asks a node, by default this one, about its sessions.
+    read AskOwner { node: Option<NodeId>, errand: Errand } -> Report;
+    /// Has the node follow a task that was sent through a roster.
+    write WatchTask { sent: Option<(Dispatched, (ProjectEntry, Context))>, title: String } -> ();
 }

@@ -69,6 +69,8 @@ views! {
         /// The open ones, and the latest others.
         pub handoffs: Vec<HandoffSummary>,
         pub threads: Vec<ThreadSummary>,
+        /// The latest delegated ones.
+        pub tasks: Vec<super::TaskSummary>,
     }
 
     pub struct ClaimView {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
+use super::tasks::{ROSTER_EXAMPLE, RegistryArguments, RosterAction, ServerAction, TaskArguments, Which};
 use super::values::{Clis, clis, minutes, seconds, status};
 use crate::api::ClaimStatus;
 use crate::guide::Language;
@@ -87,7 +88,12 @@ pub enum Command {
         action: Option<PeersAction>,
     },
     /// Show the whole picture: mesh, claims, locks, handoffs and threads
-    Status,
+    Status {
+        /// Show this delegated task instead
+        session: Option<String>,
+        #[command(flatten)]
+        which: Which,
+    },
     /// Read what is new, most urgent first
     Sync {
         /// Leave it unread
@@ -105,6 +111,11 @@ pub enum Command {
     },
     /// Wait until something needs you, then read it
     Wait {
+        /// Wait instead until one of these delegated tasks ends or is blocked
+        #[arg(value_name = "SESSION")]
+        sessions: Vec<String>,
+        #[command(flatten)]
+        which: Which,
         /// How long to wait; a bare number is seconds
         #[arg(long, value_parser = seconds, default_value = "90s", value_name = "TIME")]
         timeout: Duration,
@@ -348,6 +359,37 @@ pub enum Command {
     /// Bring over the history and claims of an agent-bus directory
     Import { dir: PathBuf },
 
+    /// List the projects that tasks can go to, here and on other nodes
+    #[command(after_help = ROSTER_EXAMPLE)]
+    Roster {
+        #[command(flatten)]
+        which: Which,
+        #[command(subcommand)]
+        action: Option<RosterAction>,
+    },
+    /// Give a task to an OpenCode agent in another project, or steer its session
+    Task {
+        #[command(flatten)]
+        arguments: TaskArguments,
+        #[command(flatten)]
+        which: Which,
+    },
+    /// Show a finished task's last message and diff
+    Result {
+        session: String,
+        #[command(flatten)]
+        which: Which,
+    },
+    /// List or change the named rosters and their projects
+    Registry(RegistryArguments),
+    /// Run the OpenCode server of a roster that has a managed one
+    Server {
+        #[command(flatten)]
+        which: Which,
+        #[command(subcommand)]
+        action: ServerAction,
+    },
+
     /// Give an agent CLI the hooks, the MCP server and the skill
     InstallHooks {
         /// claude, codex, opencode, pi, kimi, gemini, git, or all that are present
@@ -450,6 +492,9 @@ pub enum Command {
     /// Run as the background node of a store
     #[command(hide = true)]
     Node { store: PathBuf },
+    /// Run a roster's managed server in the background
+    #[command(hide = true)]
+    Supervise { roster: PathBuf, home: PathBuf, state_dir: PathBuf, umask: Option<u16> },
 }
 
 #[derive(Subcommand)]

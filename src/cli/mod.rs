@@ -4,6 +4,7 @@ pub(crate) mod args;
 mod printer;
 pub(crate) mod render;
 mod run;
+pub(crate) mod tasks;
 mod values;
 
 use std::ffi::OsString;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::args::{BoardAction, Cli, Command, InviteAction, NetAction, PeersAction};
 use super::printer::{Printer, complain, write_out};
 use super::render::{Changed, Drawing, Listed, Patch, Relaying, Serving, Stopped};
+use super::tasks;
 use super::values::list;
 use crate::api::{self, *};
 use crate::error::Context;
@@ -15,7 +16,7 @@ use crate::guide::Guide;
 use crate::node::process;
 use crate::store::StoreDir;
 use crate::text::{fold, trim};
-use crate::{Client, Error, ErrorKind, Result, hook, install, mcp, relay};
+use crate::{Client, Error, ErrorKind, Result, delegate, hook, install, mcp, relay};
 
 const LOCKS_SHOWN: usize = 100;
 /// How long a person at a terminal waits for approval, and how often the members are asked.
@@ -73,11 +74,15 @@ pub fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<
         Command::Peers { action: Some(PeersAction::Promote { node }), .. } => {
             out.show(&Changed("Promoted", bus.call(Promote { node })?))
         }
-        Command::Status => out.show(&bus.call(GetStatus {})?),
+        Command::Status { session: None, .. } => out.show(&bus.call(GetStatus {})?),
+        Command::Status { session: Some(session), which } => tasks::ask(bus, which, Errand::Status(session), out),
         Command::Sync { peek, wait, timeout, skip } => {
             sync(bus, api::Sync { wait: wait.then_some(timeout), skip }, peek, out)
         }
-        Command::Wait { timeout } => sync(bus, api::Sync { wait: Some(timeout), skip: false }, false, out),
+        Command::Wait { sessions, which, timeout } if !sessions.is_empty() => {
+            tasks::ask(bus, which, Errand::Wait { sessions, timeout }, out)
+        }
+        Command::Wait { timeout, .. } => sync(bus, api::Sync { wait: Some(timeout), skip: false }, false, out),
 
         Command::Claim { name, note, scope, status, waiting_on } => {
             out.show(&bus.call(Claim { name, note, scope, status, waiting_on })?)
@@ -174,6 +179,12 @@ pub fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<
         Command::Archive { dir } => out.show(&bus.archive(dir)?),
         Command::Import { dir } => out.show(&bus.import(dir)?),
 
+        Command::Roster { which, action } => tasks::roster(bus, which, action, out),
+        Command::Task { arguments, which } => tasks::task(bus, which, arguments, out),
+        Command::Result { session, which } => tasks::ask(bus, which, Errand::Result(session), out),
+        Command::Registry(arguments) => tasks::registry(bus, arguments, out),
+        Command::Server { which, action } => tasks::server(bus, which, action, out),
+
         Command::InstallHooks { cli, scope, lang, dry_run } => {
             let options = install::Options { cli: cli.0, scope, language: lang, removes: false, dry_run };
             out.show(&install::run(bus.project(), options)?)
@@ -205,7 +216,7 @@ pub fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<
             };
             bus.with_settings(settings, dir.as_deref(), start)
         }
-        Command::Stop => out.show(&Stopped { stopped: bus.stop()? }),
+        Command::Stop => out.show(&Stopped { what: "node", stopped: bus.stop()? }),
         Command::Relay { host, port, allow, bind, dir } => {
             let options = relay::Options {
                 settings: Settings { port, host, bind, ..Settings::default() },
@@ -216,6 +227,10 @@ pub fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<
         }
         Command::Net { action: None | Some(NetAction::Status) } => out.show(&bus.call(GetNetwork {})?),
         Command::Net { action: Some(NetAction::Setup) } => out.show(&bus.network_setup()?),
+        Command::Supervise { roster, home, state_dir, umask } => {
+            let context = delegate::Context { roster, home, state_dir, ..Default::default() };
+            delegate::supervise_detached(&context, umask).map(|()| true)
+        }
         Command::Node { store } => process::run_detached(StoreDir::new(store)).map(|()| true),
     }
 }

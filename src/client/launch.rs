@@ -4,7 +4,6 @@ use std::fs::{File, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Access, access};
@@ -13,7 +12,7 @@ use rustix::io::Errno;
 use crate::api::wire::{self, Envelope};
 use crate::error::Context;
 use crate::store::StoreDir;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, process};
 
 /// A node that stops first hands on its vote and finishes its requests.
 const STOP_PATIENCE: Duration = Duration::from_secs(15);
@@ -75,32 +74,9 @@ fn died(store: &StoreDir) -> Error {
     )
 }
 
-/// The node's stdout carries its one word on how the start went, and is then closed.
 fn start(store: &StoreDir, program: Option<&Path>) -> Result<()> {
-    // A long-lived client's own file may have been replaced by an upgrade.
-    let this = || std::env::current_exe().ok().filter(|this| this.exists());
-    let program = program.map(Path::to_owned).or_else(this).unwrap_or_else(|| "bus".into());
-    let mut command = Command::new(&program);
-    // The variable could name a file that a node has no business failing on.
-    command
-        .env_remove("BUS_PEER_FILE")
-        .arg("node")
-        .arg(store.path())
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null());
-    let mut child = command.spawn().map_err(|cause| {
-        Error::new(
-            ErrorKind::Failed,
-            format!("cannot start {}: {cause}", program.display()),
-            "install `bus` and put it on PATH",
-        )
-    })?;
-    let mut report = Vec::new();
-    child.stdout.take().expect("stdout is piped").read_to_end(&mut report).context("hear from the node")?;
-    // A long-lived client would otherwise be left with a zombie.
-    std::thread::spawn(move || child.wait());
-    serde_json::from_slice(&report).map_err(|_| died(store))?
+    let program = program.map_or_else(process::this_program, Path::to_owned);
+    process::start_daemon(&program, &["node".as_ref(), store.path().as_ref()]).unwrap_or_else(|| Err(died(store)))
 }
 
 fn is_free(lock: &File) -> Result<bool> {

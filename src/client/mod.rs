@@ -3,6 +3,7 @@
 //! An ordinary call uses no async runtime, database or git; it is a few `stat`s and one round trip.
 
 mod archive;
+mod delegator;
 mod enrol;
 mod environment;
 mod guard;
@@ -23,6 +24,8 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
+pub use delegator::Delegator;
+pub(crate) use environment::IDENTITY_VARIABLES;
 pub(crate) use guard::Intended;
 pub use interrupt::Interrupter;
 pub(crate) use tickets::parse_ticket;
@@ -91,6 +94,15 @@ impl Client {
     pub fn interrupted_by(mut self, interrupter: Interrupter) -> Self {
         self.interrupter = Some(interrupter);
         self
+    }
+
+    fn was_interrupted(&self) -> bool {
+        self.interrupter.as_ref().is_some_and(Interrupter::has_interrupted)
+    }
+
+    /// The same caller, for another thread.
+    fn twin(&self) -> Self {
+        Self { caller: self.caller.clone(), program: self.program.clone(), ..Self::at(self.project.clone()) }
     }
 
     /// Whether the clone is on a bus.
@@ -204,6 +216,8 @@ fn patience(request: &Request) -> Duration {
         | Request::Import(_)
         | Request::GetHandoff(_)
         | Request::AwaitWake(_)
+        | Request::SendTask(_)
+        | Request::AskOwner(_)
         | Request::FollowEvents(_) => Some(LONG_PATIENCE),
         _ => None,
     };

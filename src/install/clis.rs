@@ -96,7 +96,8 @@ impl Installer<'_> {
                     .filter(|file| file.exists());
                 let files: Vec<PathBuf> =
                     existing.chain([settings.join("opencode.json")]).take(if self.removes { 2 } else { 1 }).collect();
-                let server = json!({ "type": "local", "command": [self.program, "mcp"] });
+                // As with space-bus's plugin, a task here starts the managed server, and a wait may last five minutes.
+                let server = json!({ "type": "local", "command": [self.program, "mcp"], "environment": { "SPACE_BUS_MCP_SPAWN": "1" }, "timeout": 310_000 });
                 files.iter().try_for_each(|file| self.server(file, Dialect::CommentsAndCommas, "mcp", &server))?;
                 self.note_predecessor(cli, &dir.join("plugins/agent-bus.ts"));
             }

@@ -1,10 +1,11 @@
 //! Puts our entries into a JSON settings file, or takes them out, and leaves the rest of its text as it is.
 
 use jsonc_parser::ParseOptions;
-use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstObject, CstRootNode};
+use jsonc_parser::cst::{CstArray, CstNode, CstObject, CstRootNode};
 use serde_json::Value;
 
 use super::{SERVER, is_our_hook, is_our_server};
+use crate::edit::json_input;
 
 /// What the CLI that reads the file accepts.
 #[derive(Clone, Copy, PartialEq)]
@@ -12,19 +13,6 @@ pub enum Dialect {
     Strict,
     Comments,
     CommentsAndCommas,
-}
-
-fn input(value: &Value) -> CstInputValue {
-    match value {
-        Value::Null => CstInputValue::Null,
-        Value::Bool(value) => (*value).into(),
-        Value::Number(number) => CstInputValue::Number(number.to_string()),
-        Value::String(text) => text.into(),
-        Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
-        Value::Object(fields) => {
-            CstInputValue::Object(fields.iter().map(|(name, value)| (name.clone(), input(value))).collect())
-        }
-    }
 }
 
 /// Runs `change` on the object under `key`. An object that this leaves empty goes, and so does an emptied file.
@@ -79,11 +67,11 @@ fn set_group(groups: &CstArray, mut wanted: Option<&Value>) -> bool {
         }
         match wanted.take() {
             Some(wanted) if group.to_serde_value().as_ref() == Some(wanted) => {}
-            Some(wanted) => drop(group.as_object().map(|group| group.replace_with(input(wanted)))),
+            Some(wanted) => drop(group.as_object().map(|group| group.replace_with(json_input(wanted)))),
             None => group.remove(),
         }
     }
-    wanted.into_iter().for_each(|wanted| drop(groups.append(input(wanted))));
+    wanted.into_iter().for_each(|wanted| drop(groups.append(json_input(wanted))));
     groups.to_string() != before
 }
 
@@ -114,7 +102,7 @@ pub fn set_hooks(text: &str, dialect: Dialect, wanted: &[(&str, Value)]) -> Resu
 pub fn set_server(text: &str, dialect: Dialect, key: &str, wanted: Option<&Value>) -> Result<String, String> {
     edit(text, dialect, key, |servers| {
         let Some(property) = servers.get(SERVER) else {
-            return Ok(wanted.map(|wanted| servers.append(SERVER, input(wanted))).is_some());
+            return Ok(wanted.map(|wanted| servers.append(SERVER, json_input(wanted))).is_some());
         };
         let present = property.value().and_then(|value| value.to_serde_value()).unwrap_or_default();
         let program = present["command"].as_str().or(present["command"][0].as_str());
@@ -126,7 +114,7 @@ pub fn set_server(text: &str, dialect: Dialect, key: &str, wanted: Option<&Value
                 *(if command.is_array() { &mut command[0] } else { &mut command }) =
                     wanted["command"].get(0).unwrap_or(&wanted["command"]).clone();
                 let outdated = entry.get("command").filter(|_| command != present["command"]);
-                Ok(outdated.map(|property| property.set_value(input(&command))).is_some())
+                Ok(outdated.map(|property| property.set_value(json_input(&command))).is_some())
             }
         }
     })

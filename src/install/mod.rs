@@ -3,7 +3,6 @@
 mod clis;
 mod git;
 mod json;
-mod plan;
 mod toml;
 
 use std::env;
@@ -12,13 +11,12 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 use serde::Serialize;
 
+use crate::edit::{Action, Plan};
 use crate::error::Context;
 use crate::guide::Language;
 use crate::hook::Cli;
 use crate::project::Project;
 use crate::{Error, Result};
-pub use plan::Action;
-use plan::Plan;
 
 /// Our MCP server's name, from which the CLIs make its tools' names.
 const SERVER: &str = "bus";
@@ -70,7 +68,7 @@ impl Installer<'_> {
     }
 }
 
-fn on_path(name: &str) -> impl Iterator<Item = PathBuf> {
+pub fn on_path(name: &str) -> impl Iterator<Item = PathBuf> {
     let dirs: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
     dirs.into_iter().map(move |dir| dir.join(name)).filter(|program| program.is_absolute() && program.is_file())
 }

@@ -56,6 +56,7 @@ impl Node {
         tasks.spawn(self.clone().renew_leases());
         tasks.spawn(self.clone().merge_intents());
         tasks.spawn(self.clone().keep_watch());
+        tasks.spawn(self.clone().watch_tasks());
         tasks.spawn(self.clone().attend_to(indexed));
     }
 

@@ -21,6 +21,7 @@ mod sightings;
 #[cfg(all(test, tokio_unstable))]
 mod simulation;
 mod succession;
+mod tasks;
 mod tickets;
 
 use std::sync::Arc;
@@ -88,6 +89,7 @@ pub struct Node {
     arriving: tokio::sync::Mutex<()>,
     waiters_changed: watch::Sender<()>,
     tickets: Mutex<tickets::Tickets>,
+    tasks: tasks::Tasks,
     knocks: Mutex<admission::Knocks>,
     sightings: Mutex<sightings::Sightings>,
     activity: duties::Activity,
@@ -135,7 +137,9 @@ impl Node {
         })?;
         let (sightings, knocks) =
             database.read(|db| Ok((get_state(db, sightings::STATE)?, admission::Knocks::load(db)?)))?;
+        let tasks = tasks::Tasks::new(database.read(|db| get_state(db, tasks::STATE))?);
         let node = Arc::new(Self {
+            tasks,
             id,
             blobs: blobs::Blobs::new(store.clone(), transport.clone()),
             presence: presence::Presence::new(&clock),
@@ -206,6 +210,9 @@ impl Node {
                         }
                         Channel::Documents => self.history.handle_frame(from, &bytes),
                         Channel::Blobs => self.blobs.handle_frame(from, &bytes),
+                        Channel::Tasks => self
+                            .handle_task_frame(from, &bytes)
+                            .map(|errand| errand.into_iter().for_each(|errand| drop(errands.spawn(errand)))),
                         Channel::Presence => self.handle_presence(from, &bytes).map(|applicant| {
                             applicant
                                 .into_iter()

@@ -126,7 +126,7 @@ pub fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     read_json(path)
 }
 
-pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let damaged = |cause: &dyn std::fmt::Display| {
         let hint = "restore the file, or move its directory aside and join again with a ticket";
         Error::new(ErrorKind::Failed, format!("cannot read {}: {cause}", path.display()), hint)

@@ -16,6 +16,7 @@ pub enum Kind {
     Change = 2,
     Thread = 3,
     Handoff = 4,
+    Task = 5,
 }
 
 /// News for every agent. The numbers are stored.
@@ -38,6 +39,7 @@ fn kind(event: &Event) -> Option<Kind> {
         Event::ChangeRecorded { .. } => Some(Kind::Change),
         Event::ThreadCreated { .. } | Event::Contested { thread: Some(_), .. } => Some(Kind::Thread),
         Event::HandoffOffered { .. } | Event::TakenOver { .. } => Some(Kind::Handoff),
+        Event::TaskStarted(_) => Some(Kind::Task),
         _ => None,
     }
 }
@@ -95,7 +97,9 @@ pub fn insert(connection: &Connection, record: &Record, source: Source) -> Resul
 }
 
 fn derive(connection: &Connection, seq: u64, record: &Record) -> Result<()> {
-    if let Some(serial) = kind(&record.event).and(record.event.subject()).and_then(Serial::parse) {
+    if let Some(serial) =
+        kind(&record.event).filter(|kind| *kind != Kind::Task).and(record.event.subject()).and_then(Serial::parse)
+    {
         let sql = "INSERT INTO serials VALUES (?1, ?2) ON CONFLICT DO UPDATE SET number = ?2 WHERE ?2 > number";
         connection.prepare_cached(sql)?.execute(params![serial.kind.to_string(), serial.number])?;
     }

@@ -57,6 +57,9 @@ pub fn recipients(event: &Event) -> Vec<(&String, Urgency)> {
         Event::Merged { agent, lost, void, .. } => {
             vec![(agent, if lost.is_empty() && void.is_empty() { Quiet } else { Waking })]
         }
+        Event::TaskBlocked(note) | Event::TaskCompleted(note) | Event::TaskFailed(note) => {
+            note.agent.iter().map(|agent| (agent, Waking)).collect()
+        }
         Event::PeerRenamed { peer, .. } => vec![(peer, Waking)],
         _ => Vec::new(),
     }

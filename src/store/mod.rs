@@ -13,8 +13,7 @@ mod settings;
 
 pub use database::{Database, get_state, put_state};
 pub use dir::{StoreDir, write_atomically};
-pub use identity::{Fingerprint, Identity, STORE_FORMAT, Trouble, read_versioned, write_json};
+pub use identity::{Fingerprint, Identity, STORE_FORMAT, Trouble, read_json, read_versioned, write_json};
 pub use settings::{Remembered, Settings};
 
-use identity::read_json;
 pub use raft::forget_consensus;

@@ -4,6 +4,7 @@
 #![cfg(target_os = "linux")]
 
 mod clis;
+mod delegation;
 mod model;
 #[allow(dead_code)]
 #[path = "../support/mod.rs"]

@@ -77,6 +77,11 @@ impl Step {
         self.answer(None);
     }
 
+    pub fn fail(self, message: &str) {
+        let error = json!({ "error": { "type": "invalid_request_error", "message": message } });
+        self.request.respond(Response::from_string(error.to_string()).with_status_code(400)).ok();
+    }
+
     pub fn call(self, call: Call) {
         self.answer(Some(call));
     }

@@ -3,6 +3,8 @@
 mod admission;
 mod bad_input;
 mod claims;
+mod delegation;
+mod delegation_mesh;
 mod handoffs;
 mod history;
 mod hook_edits;
@@ -11,8 +13,11 @@ mod identity;
 mod install;
 mod library;
 mod locks;
+mod managed_server;
 mod mcp;
 mod network;
+#[path = "../support/opencode.rs"]
+mod opencode;
 mod output;
 mod process;
 mod recovery;

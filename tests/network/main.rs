@@ -5,6 +5,9 @@
 
 mod internet;
 #[allow(dead_code)]
+#[path = "../support/opencode.rs"]
+mod opencode;
+#[allow(dead_code)]
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -308,5 +311,30 @@ fn a_stranger_and_a_removed_node_get_no_gossip_sync_vote_or_circuit() {
         assert!(!eve.ok(&["chat"]).contains("members") && eve.locks().is_empty());
         bob.ok(&["stop"]);
         shell(&format!("! grep -rqa 'for members only' {}", bob.store().display()));
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_task_and_its_result_cross_a_relay() {
+    in_namespaces(|| {
+        let world = World::new();
+        let (_relay, alice, bob) = two_homes(&world, || Nat::Random);
+        // The server must be on the loopback of alice's machine.
+        let server = std::thread::scope(|scope| {
+            let start = scope.spawn(|| {
+                let machine = std::fs::File::open("/run/netns/alice").unwrap();
+                rustix::thread::move_into_link_name_space(std::os::fd::AsFd::as_fd(&machine), None).unwrap();
+                opencode::OpenCode::serving(&alice, &["api"])
+            });
+            start.join().unwrap()
+        });
+        alice.ok(&["roster", "share", "api"]);
+        let session = opencode::task(&bob, "api");
+        let waiting = bob.spawn(&["wait", &session]);
+        server.reply(&session, &"long ".repeat(1 << 20), serde_json::json!({}));
+        assert!(finish(waiting).out.contains("complete"));
+        assert_eq!(bob.json(&["result", &session])["text"].as_str().unwrap().len(), 5 << 20);
+        assert_eq!(bob.view_of(&alice.node_id())["path"], "relay");
     });
 }

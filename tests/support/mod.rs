@@ -329,3 +329,10 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(20));
     }
 }
+
+pub fn merge(into: &mut Value, changes: Value) {
+    match changes {
+        Value::Object(changes) => changes.into_iter().for_each(|(name, change)| merge(&mut into[name], change)),
+        change => *into = change,
+    }
+}

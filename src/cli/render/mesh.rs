@@ -16,6 +16,8 @@ pub struct Serving {
 
 #[derive(Serialize)]
 pub struct Stopped {
+    #[serde(skip)]
+    pub what: &'static str,
     pub stopped: bool,
 }
 
@@ -59,7 +61,8 @@ impl Render for Serving {
 
 impl Render for Stopped {
     fn render(&self, page: &mut Page) {
-        page.line(if self.stopped { "Stopped this clone's node." } else { "This clone's node was not running." });
+        let what = self.what;
+        page.line(if self.stopped { format!("Stopped the {what}.") } else { format!("The {what} was not running.") });
     }
 }
 
@@ -204,6 +207,10 @@ impl Render for Status {
         if !self.threads.is_empty() {
             page.line("");
             talk::threads(page, &self.threads);
+        }
+        if !self.tasks.is_empty() {
+            page.line("");
+            super::tasks::summaries(page, &self.tasks);
         }
     }
 }

@@ -8,6 +8,7 @@ mod network;
 mod ownership;
 mod setup;
 mod talk;
+mod tasks;
 
 use std::fmt::{Display, Write};
 

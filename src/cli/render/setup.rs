@@ -1,8 +1,9 @@
 //! `guide`, `install-hooks` and `uninstall-hooks`.
 
 use super::{Page, Render};
+use crate::edit::Action;
 use crate::guide::Guide;
-use crate::install::{Action, Installed};
+use crate::install::Installed;
 
 impl Render for Guide {
     fn render(&self, page: &mut Page) {

@@ -203,6 +203,7 @@ impl Node {
             locks: self.list_locks(ListLocks { under: Vec::new(), limit: Some(STATUS_LOCKS) }),
             handoffs: self.latest_handoffs(STATUS_HISTORY)?,
             threads,
+            tasks: self.latest_tasks(STATUS_HISTORY)?,
         })
     }
 }

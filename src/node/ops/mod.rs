@@ -138,6 +138,16 @@ impl Node {
             Request::Reject(op) => self.reject(cx, op).await.map(Response::Reject),
             Request::Takeover(op) => self.take_over(cx, op).await.map(Response::Takeover),
             Request::GetHandoff(op) => self.handoff(op).await.map(Response::GetHandoff),
+            Request::ShareProject(op) => self.share(&cx.caller, op).await.map(Response::ShareProject),
+            Request::ListShared(_) => Ok(Response::ListShared(self.shared_projects().await.0)),
+            Request::FindTask(op) => self.owner_of_session(&op.session).map(Response::FindTask),
+            Request::SendTask(op) => {
+                self.send_task(cx.id, self.delegating_agent(cx).await, op.task).await.map(Response::SendTask)
+            }
+            Request::AskOwner(op) => self.ask_owner(op).await.map(Response::AskOwner),
+            Request::WatchTask(op) => {
+                self.watch_task(self.delegating_agent(cx).await, op, false).await.map(Response::WatchTask)
+            }
         }
     }
 
@@ -146,6 +156,11 @@ impl Node {
         let agent = self.identify(&cx.caller)?;
         self.touch(&agent).await;
         Ok(agent)
+    }
+
+    /// Who is told how a task goes. A caller that is no agent can delegate all the same.
+    async fn delegating_agent(&self, cx: &Context) -> Option<String> {
+        self.active_agent(cx).await.ok().map(|agent| agent.name)
     }
 
     /// Writes the request's one record, or finds the one that an earlier attempt wrote.

@@ -1,6 +1,6 @@
 //! Words an event as mail for one agent.
 
-use crate::api::{Contest, Event, Mail, Record};
+use crate::api::{Contest, Event, Mail, Record, TaskNote};
 use crate::text::{count, quote, shorten};
 
 /// Of what an agent wrote, this much is quoted inside a notice.
@@ -93,6 +93,23 @@ fn notice(reader: &str, event: Event) -> String {
                 count(capsule.locks.len(), "lock"),
                 because(&reason)
             )
+        }
+        Event::TaskBlocked(TaskNote { session, project, text, .. }) => {
+            format!(
+                "your task in {} is blocked, and asks{}. `bus status {session}` shows how to answer",
+                quote(&project),
+                because(&text)
+            )
+        }
+        Event::TaskCompleted(TaskNote { session, project, text, .. }) => {
+            format!(
+                "your task in {} is complete{}. Read it with `bus result {session}`",
+                quote(&project),
+                because(&text)
+            )
+        }
+        Event::TaskFailed(TaskNote { project, text, .. }) => {
+            format!("your task in {} failed{}", quote(&project), because(&text))
         }
         other => {
             shorten(&crate::api::EventLine::from(Record::new(Default::default(), 0, 0, other)).details(), QUOTED_CHARS)

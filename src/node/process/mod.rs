@@ -51,18 +51,7 @@ enum Ending {
 
 /// Runs as the background node of `store`. Its one word on stdout is how the start went.
 pub fn run_detached(store: StoreDir) -> Result<()> {
-    // SAFETY: nothing in this process has opened a descriptor yet, so all those above stderr are
-    // the starter's. Holding one would keep its pipes, or its locks, open for as long as the node runs.
-    #[allow(unsafe_code)]
-    unsafe {
-        close_fds::close_open_fds(3, &[]);
-    }
-    rustix::process::setsid().ok();
-    env::set_current_dir("/").ok();
-    let report = |outcome: Result<()>| {
-        std::io::stdout().write_all(&wire::line(&outcome)).ok();
-        File::options().write(true).open("/dev/null").map(rustix::stdio::dup2_stdout).ok();
-    };
+    let report = crate::process::detach();
     let outcome = lock_store(&store, PREDECESSOR)
         .and_then(|lock| lock.map_or(Ok(()), |lock| run(store, lock, |_, _| report(Ok(())))));
     report(outcome.clone());
@@ -76,14 +65,8 @@ pub fn run_foreground(store: StoreDir, ready: impl FnOnce(BusId, ThisNode)) -> R
 }
 
 fn run(store: StoreDir, lock: File, ready: impl FnOnce(BusId, ThisNode)) -> Result<()> {
-    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
-    start_log(FileRotate::new(
-        store.log(),
-        AppendCount::new(1),
-        ContentLimit::BytesSurpassed(LOG_BYTES),
-        Compression::None,
-        None,
-    ));
+    crate::process::keep_files_private();
+    start_log(capped_log(store.log()));
     let mut ready = Some(ready);
     loop {
         let runtime = runtime().context("start the node's runtime")?;
@@ -122,6 +105,10 @@ fn lock_store(store: &StoreDir, patience: Duration) -> Result<Option<File>> {
     // Only for messages, so a full disk is no reason to stop here.
     lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id())).ok();
     Ok(Some(lock))
+}
+
+pub fn capped_log(path: std::path::PathBuf) -> impl Write + Send + 'static {
+    FileRotate::new(path, AppendCount::new(1), ContentLimit::BytesSurpassed(LOG_BYTES), Compression::None, None)
 }
 
 /// `BUS_LOG` takes a filter such as `debug` or `info,openraft=debug`.

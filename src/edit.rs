@@ -1,11 +1,13 @@
-//! The files to change. All are read and checked before any is written.
+//! Changes files that users also edit. All are read and checked before any is written.
 
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use jsonc_parser::cst::CstInputValue;
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::error::Context;
 use crate::{Error, Result};
@@ -122,6 +124,19 @@ impl File {
                 file.as_file().sync_all()?;
                 Ok(file.persist(&path).map(drop)?)
             }
+        }
+    }
+}
+
+pub fn json_input(value: &Value) -> CstInputValue {
+    match value {
+        Value::Null => CstInputValue::Null,
+        Value::Bool(value) => (*value).into(),
+        Value::Number(number) => CstInputValue::Number(number.to_string()),
+        Value::String(text) => text.into(),
+        Value::Array(items) => CstInputValue::Array(items.iter().map(json_input).collect()),
+        Value::Object(fields) => {
+            CstInputValue::Object(fields.iter().map(|(name, value)| (name.clone(), json_input(value))).collect())
         }
     }
 }
