@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{Mode, RawMode};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde::{Deserialize, Serialize};
-use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
+use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
 use crate::client::IDENTITY_VARIABLES;
 use crate::{Error, ErrorKind};
@@ -119,19 +119,47 @@ impl Process {
 pub struct Tree {
     leader: Process,
     members: Vec<Process>,
+    adopter: Option<u32>,
+}
+
+/// A node or a supervisor that happened to be started from inside a tree has a life of its own.
+fn is_our_daemon(pid: u32) -> bool {
+    let (mut system, pid) = (System::new(), sysinfo::Pid::from_u32(pid));
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::Some(&[pid]),
+        true,
+        ProcessRefreshKind::nothing().with_cmd(UpdateKind::Always),
+    );
+    let is_ours = |program| Path::new(program).file_name() == this_program().file_name();
+    matches!(system.process(pid).map(|process| process.cmd()), Some([program, job, ..]) if is_ours(program) && (job == "node" || job == "supervise"))
+}
+
+/// On Linux, makes this process the parent of its descendants' orphans, so that a [`Tree`] still finds them.
+pub fn adopt_orphans() {
+    #[cfg(target_os = "linux")]
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).ok();
 }
 
 impl Tree {
+    /// For a process all of whose children are the leader and the orphans that it adopted.
+    pub fn with_adopted(leader: Process) -> Self {
+        Self { adopter: Some(std::process::id()), ..Self::of(leader) }
+    }
+
     pub fn of(leader: Process) -> Self {
-        Self { leader, members: vec![leader] }
+        Self { leader, members: vec![leader], adopter: None }
     }
 
     /// Notes the present descendants, which cannot be told from strangers once their parent has died.
     pub fn update(&mut self) {
         let (all, mut next) = (processes(ProcessesToUpdate::All), 0);
         self.members.retain(|member| member.is_alive());
-        while let Some(parent) = self.members.get(next).map(|parent| parent.pid) {
-            let is_new = |child: &Process| self.members.iter().all(|member| member.pid != child.pid);
+        while let Some(parent) =
+            { self.adopter.into_iter().chain(self.members.iter().map(|member| member.pid)).nth(next) }
+        {
+            let is_new = |child: &Process| {
+                self.members.iter().all(|member| member.pid != child.pid) && !is_our_daemon(child.pid)
+            };
             let children: Vec<Process> = all
                 .iter()
                 .filter(|(child, its)| *its == Some(parent) && is_new(child))

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// Everything the next owner of a claim needs to carry on.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Capsule {
     pub goal: String,
@@ -23,7 +23,7 @@ pub struct Capsule {
 }
 
 /// Where the sender's checkout stood.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct GitState {
     pub branch: String,
@@ -34,7 +34,7 @@ pub struct GitState {
 }
 
 /// Unfinished work, held as a git pack in a content-addressed blob.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Carried {
     /// The blob's SHA-256, in hex.
     pub blob: String,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Capsule, Uid};
 
 /// How far a claim has come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ClaimStatus {
     #[default]
@@ -34,7 +34,7 @@ impl fmt::Display for ClaimStatus {
 }
 
 /// What an owner says about a claim. The newest record replaces the one before.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct ClaimDetails {
     pub note: String,
@@ -43,7 +43,7 @@ pub struct ClaimDetails {
 }
 
 /// A lock, as events name it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct LockRef {
     pub path: String,
     /// `A:B`, inclusive.
@@ -82,7 +82,7 @@ pub struct TaskNote {
 }
 
 /// How far a direct message has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Receipt {
     Sent,

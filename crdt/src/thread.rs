@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Contest, Event, Receipt, Record, Uid};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ThreadStatus {
     /// Not blocking, and not finished.
@@ -23,7 +23,7 @@ impl fmt::Display for ThreadStatus {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct ThreadMessage {
     pub uid: Uid,
     pub from: String,
@@ -33,7 +33,7 @@ pub struct ThreadMessage {
     pub state: Receipt,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Resolution {
     pub by: String,
     pub summary: String,
@@ -41,7 +41,7 @@ pub struct Resolution {
     pub time: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Thread {
     pub id: String,
     pub topic: String,

@@ -14,7 +14,7 @@ use url::Url;
 use crate::PublicKey;
 
 /// Who can reach an address, the most promising first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
     /// A DNS name.
@@ -47,7 +47,7 @@ impl Scope {
 
 /// What a connection runs over, the best first: a killed process closes its TCP connections at
 /// once, which is what makes failover quick.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Carrier {
     Tcp,
@@ -163,7 +163,7 @@ impl FromStr for Host {
 }
 
 /// Where a relay is, and its key: `/dns/NAME/tcp/PORT/p2p/KEY`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct RelayAddress {
     pub key: PublicKey,

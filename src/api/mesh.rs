@@ -94,6 +94,7 @@ views! {
     }
 
     pub struct Address {
+        #[schemars(with = "String")]
         pub address: Multiaddr,
         pub scope: Scope,
     }
@@ -119,6 +120,24 @@ views! {
         pub mdns: bool,
         pub relays: Vec<RelayView>,
         pub members: Vec<MemberReach>,
+    }
+
+    #[derive(Copy, Default)]
+    pub struct Share {
+        pub done: u64,
+        pub total: u64,
+    }
+
+    pub struct Progress {
+        /// Records here, of as many as any member had when it was linked.
+        pub history: Share,
+        /// Bytes of the carried work that is on its way.
+        pub work: Share,
+    }
+
+    pub struct Skew {
+        pub node: String,
+        pub ahead_ms: i64,
     }
 
     /// One way to set up the network, for the case in `when`.

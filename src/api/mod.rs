@@ -4,7 +4,7 @@
 //! milliseconds by the writer's clock. A result's JSON form is what `bus --json` prints.
 
 macro_rules! views {
-    ($($item:item)*) => { $(#[derive(Clone, Debug, Serialize, Deserialize)] $item)* };
+    ($($item:item)*) => { $(#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)] $item)* };
 }
 
 mod convert;

@@ -23,7 +23,7 @@ macro_rules! operations {
     ($($(#[$doc:meta])* $effect:ident $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty),* $(,)? } -> $output:ty;)*) => {
         $(
             $(#[$doc])*
-            #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+            #[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
             #[serde(default)]
             pub struct $name { $($(#[$field_doc])* pub $field: $type),* }
 
@@ -95,7 +95,12 @@ operations! {
     write RemovePeer { name: String, force: bool } -> PeerChanged;
     /// Gives a node the lowest rank. For the host or a person.
     write Promote { node: String } -> PeerChanged;
-    read GetStatus {} -> Status;
+    /// With `links`, also says who is linked to whom. It lists up to `locks` locks; by default 100.
+    read GetStatus { links: bool, locks: Option<usize> } -> Status;
+    /// How far the node has come with what it is fetching or handing out.
+    read GetProgress {} -> Progress;
+    /// Asks the members in reach what time they have.
+    read CompareClocks {} -> Vec<Skew>;
 
     /// Takes a claim, or updates one's own. Fields that are left out keep their values.
     write Claim {
@@ -215,7 +220,7 @@ operations! {
     /// Finds records that hold all the words; by default the latest 20.
     read Search { words: String, limit: Option<usize> } -> Found;
     /// Adds records and claims from agent-bus. [`Client::import`](crate::Client::import) reads them from a directory.
-    write Import { records: Vec<Record>, claims: Vec<ImportedClaim> } -> Imported;
+    write Import { #[schemars(skip)] records: Vec<Record>, #[schemars(skip)] claims: Vec<ImportedClaim> } -> Imported;
 
     /// Offers a claim to the agent `to`, or to anyone. [`Client::handoff`](crate::Client::handoff) adds the git state.
     write Offer { to: Option<String>, claim: String, capsule: Capsule } -> Moved;
@@ -228,7 +233,7 @@ operations! {
     read GetHandoff { id: String, fetch: bool } -> Handoff;
 
     /// Offers a project to the nodes in `with`, or to all; with no `source`, withdraws it. [`Delegator`](crate::Delegator) makes this call and the five after it.
-    write ShareProject { name: String, source: Option<(ProjectEntry, Context)>, with: Vec<String> } -> Sharing;
+    write ShareProject { name: String, #[schemars(skip)] source: Option<(ProjectEntry, Context)>, with: Vec<String> } -> Sharing;
     /// The projects that are shared with this node.
     read ListShared {} -> Projects;
     /// None unless the session is reached through a node.
@@ -238,5 +243,5 @@ operations! {
     /// Asks a node, by default this one, about its sessions.
     read AskOwner { node: Option<NodeId>, errand: Errand } -> Report;
     /// Has the node follow a task that was sent through a roster.
-    write WatchTask { sent: Option<(Dispatched, (ProjectEntry, Context))>, title: String } -> ();
+    write WatchTask { #[schemars(skip)] sent: Option<(Dispatched, (ProjectEntry, Context))>, title: String } -> ();
 }

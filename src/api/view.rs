@@ -50,6 +50,7 @@ views! {
         pub id: NodeId,
         pub pid: u32,
         pub version: String,
+        #[schemars(with = "Vec<String>")]
         pub addresses: Vec<Multiaddr>,
         /// Damaged databases that were kept, until someone deletes them.
         pub set_aside: Vec<String>,

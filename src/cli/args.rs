@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
+use super::operate::ServiceAction;
 use super::tasks::{ROSTER_EXAMPLE, RegistryArguments, RosterAction, ServerAction, TaskArguments, Which};
 use super::values::{Clis, clis, minutes, seconds, status};
 use crate::api::ClaimStatus;
@@ -433,6 +434,41 @@ pub enum Command {
         #[arg(long, ignore_case = true, default_value = "en", hide_possible_values = true)]
         lang: Language,
     },
+
+    /// Watch three real nodes tell the story, in a temporary directory
+    Demo {
+        /// Then keep them running, with the page open on them
+        #[arg(long)]
+        ui: bool,
+    },
+    /// Serve a live page of the bus, on which you act as a person
+    Ui {
+        /// On 127.0.0.1 [default: a free one]
+        #[arg(long)]
+        port: Option<u16>,
+        /// Your name on the bus [default: this node's person, else your user's name]
+        #[arg(long)]
+        name: Option<String>,
+        /// Let pages of this origin call the API too
+        #[arg(long, value_name = "URL")]
+        allow_origin: Vec<String>,
+    },
+    /// Check the node, the mesh, the hooks and the roster; exits 1 on a problem
+    Doctor,
+    /// Have systemd or launchd keep a node, a relay or a managed server running
+    Service {
+        #[command(subcommand)]
+        action: ServiceAction,
+    },
+    /// Print the JSON Schema of the page's API
+    Schema,
+    /// Print a shell's completions
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man,
 
     /// Start this clone's node, founding a bus if there is none; settings are remembered
     Serve {

@@ -1,7 +1,10 @@
 //! The `bus` command: parse, call, render. It adds no rules of its own.
 
 pub(crate) mod args;
+mod help;
+mod operate;
 mod printer;
+mod progress;
 pub(crate) mod render;
 mod run;
 pub(crate) mod tasks;
@@ -44,7 +47,7 @@ pub fn main() -> ExitCode {
             let error = Error::new(ErrorKind::Usage, usage_message(&usage), "`bus help COMMAND` shows the usage");
             return Printer::new(true).fail(&error);
         }
-        Err(usage) => usage.exit(),
+        Err(usage) => help::grouped().try_get_matches_from(&words).err().unwrap_or(usage).exit(),
     };
     let mut printer = Printer::new(cli.json);
     run::run(cli, &mut printer).unwrap_or_else(|error| printer.fail(&error))

@@ -7,16 +7,17 @@ use std::time::{Duration, Instant};
 
 use super::args::{BoardAction, Cli, Command, InviteAction, NetAction, PeersAction};
 use super::printer::{Printer, complain, write_out};
-use super::render::{Changed, Drawing, Listed, Patch, Relaying, Serving, Stopped};
-use super::tasks;
+use super::progress::{Watched, showing};
+use super::render::{Changed, Drawing, Listed, Opened, Patch, Relaying, Serving, Stopped};
 use super::values::list;
+use super::{help, operate, tasks};
 use crate::api::{self, *};
 use crate::error::Context;
 use crate::guide::Guide;
 use crate::node::process;
 use crate::store::StoreDir;
 use crate::text::{fold, trim};
-use crate::{Client, Error, ErrorKind, Result, delegate, hook, install, mcp, relay};
+use crate::{Client, Error, ErrorKind, Result, delegate, doctor, hook, install, mcp, relay, ui};
 
 const LOCKS_SHOWN: usize = 100;
 /// How long a person at a terminal waits for approval, and how often the members are asked.
@@ -30,6 +31,10 @@ pub fn run(Cli { directory, agent, command, .. }: Cli, printer: &mut Printer) ->
             return std::env::set_current_dir(&directory)
                 .context("enter the directory")
                 .map(|()| hook::main(cli, wake));
+        }
+        // A clone that was deleted must not make its service fail, and so start again, for ever.
+        Command::Service { action: operate::ServiceAction::Run(_) } if !directory.exists() => {
+            return Ok(ExitCode::SUCCESS);
         }
         Command::Mcp => return mcp::serve(directory, agent).map(|()| ExitCode::SUCCESS),
         _ => {}
@@ -52,7 +57,9 @@ pub fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<
     match command {
         Command::Join { ticket, name, person, cli, hub, timeout } => {
             let (ticket, join) = (ticket.or(hub), Join { name, cli, person });
-            out.show(&until_approved(timeout, || bus.join(ticket.as_deref(), join.clone()))?)
+            out.show(&until_approved(timeout, || {
+                showing(Watched::FirstSync, bus, |bus| bus.join(ticket.as_deref(), join.clone()))
+            })?)
         }
         Command::Invite { action: Some(InviteAction::Revoke { ticket }), .. } => {
             out.show(&bus.revoke(Revoke { ticket })?)
@@ -74,7 +81,7 @@ pub fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<
         Command::Peers { action: Some(PeersAction::Promote { node }), .. } => {
             out.show(&Changed("Promoted", bus.call(Promote { node })?))
         }
-        Command::Status { session: None, .. } => out.show(&bus.call(GetStatus {})?),
+        Command::Status { session: None, .. } => out.show(&bus.call(GetStatus::default())?),
         Command::Status { session: Some(session), which } => tasks::ask(bus, which, Errand::Status(session), out),
         Command::Sync { peek, wait, timeout, skip } => {
             sync(bus, api::Sync { wait: wait.then_some(timeout), skip }, peek, out)
@@ -139,15 +146,22 @@ pub fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<
             let (goal, current_state) = (goal.unwrap_or_default(), state.unwrap_or_default());
             let capsule =
                 Capsule { goal, current_state, blockers: list(&blockers), next_action: next, ..Capsule::default() };
-            out.show(&bus.handoff(Offer { to: addressee(to, "anyone"), claim, capsule }, patch)?)
+            out.show(&showing(Watched::Transfer, bus, |bus| {
+                bus.handoff(Offer { to: addressee(to, "anyone"), claim, capsule }, patch)
+            })?)
         }
         Command::Capsule { id, patch: true, .. } if out.json => {
             write_out(&mut io::stdout().lock(), &wire::line(&Patch::new(bus.carried_patch(&id)?)))
         }
-        Command::Capsule { id, patch: true, .. } => write_out(&mut io::stdout().lock(), &bus.carried_patch(&id)?),
-        Command::Capsule { id, apply: true, .. } => out.show(&bus.apply_carried(&id)?),
+        Command::Capsule { id, patch: true, .. } => {
+            let patch = showing(Watched::Transfer, bus, |bus| bus.carried_patch(&id))?;
+            write_out(&mut io::stdout().lock(), &patch)
+        }
+        Command::Capsule { id, apply: true, .. } => {
+            out.show(&showing(Watched::Transfer, bus, |bus| bus.apply_carried(&id))?)
+        }
         Command::Capsule { id, .. } => out.show(&bus.call(GetHandoff { id, fetch: false })?),
-        Command::Accept { id, apply } => out.show(&bus.accept(&id, apply)?),
+        Command::Accept { id, apply } => out.show(&showing(Watched::Transfer, bus, |bus| bus.accept(&id, apply))?),
         Command::Reject { id, words } => {
             out.show(&Changed("Turned down", bus.call(Reject { id, reason: out.body(&words)? })?))
         }
@@ -195,6 +209,22 @@ pub fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<
         }
         Command::Guide { lang } => out.show(&Guide::new(lang)),
         Command::Hook { .. } | Command::Mcp => unreachable!("they make their own clients"),
+
+        Command::Demo { ui } => operate::demo(ui, out),
+        Command::Ui { port, name, allow_origin } => {
+            let options =
+                ui::Options { port: port.unwrap_or(0), name: name.or(bus.named_agent()), origins: allow_origin };
+            ui::serve(bus, options, |url, person| drop(out.show(&Opened { url, person }))).map(|()| true)
+        }
+        Command::Doctor => {
+            let diagnosis = doctor::examine(bus);
+            out.exit_code = u8::from(!diagnosis.ok);
+            out.show(&diagnosis)
+        }
+        Command::Service { action } => operate::service(bus, action, out),
+        Command::Schema => write_out(&mut io::stdout().lock(), format!("{:#}\n", ui::schema()).as_bytes()),
+        Command::Completions { shell } => write_out(&mut io::stdout().lock(), &help::completions(shell)),
+        Command::Man => write_out(&mut io::stdout().lock(), &help::man_page()),
 
         Command::Serve { foreground, port, host, relay, drop_relay, bind, dir, no_mdns, mdns } => {
             let settings = Settings {

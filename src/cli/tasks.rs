@@ -24,7 +24,7 @@ pub const ROSTER_EXAMPLE: &str = r#"A roster is a spacebus.json:
 
 For a server that you run yourself, give "server": { "baseUrl": "http://127.0.0.1:4096" }."#;
 
-#[derive(Args, Default)]
+#[derive(Args, Clone)]
 pub struct Which {
     /// A registered roster [default: SPACE_BUS_CONFIG, else spacebus.json here, else the registry's default]
     #[arg(long, global = true, value_name = "NAME")]
@@ -35,7 +35,7 @@ pub struct Which {
 }
 
 impl Which {
-    fn lookup(self, bus: &Client) -> Lookup {
+    pub fn lookup(self, bus: &Client) -> Lookup {
         Lookup {
             dir: bus.project().cwd().into(),
             config: self.config,

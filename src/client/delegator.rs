@@ -50,6 +50,7 @@ impl<'a> Delegator<'a> {
 
     /// None for a session that is reached through the roster.
     fn owner(&mut self, session: &str) -> Result<Option<Owner>> {
+        Lookup::refuse_guest()?;
         if self.bus.is_joined() { self.bus.call(FindTask { session: session.into() }) } else { Ok(None) }
     }
 

@@ -150,7 +150,7 @@ impl Client {
     }
 
     fn was_removed(&mut self) -> bool {
-        self.call(GetStatus {}).is_err_and(|error| error.kind == ErrorKind::NotJoined)
+        self.call(GetStatus::default()).is_err_and(|error| error.kind == ErrorKind::NotJoined)
     }
 
     /// The new store keeps the settings, but not the old bus's relays.

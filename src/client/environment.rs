@@ -11,10 +11,11 @@ use crate::store::write_atomically;
 use crate::text::trim;
 use crate::{Error, ErrorKind, Result};
 
-/// What says who is calling. After the first two come the sessions' ids; `BUS_SESSION` is for CLIs with no variable.
-pub(crate) const IDENTITY_VARIABLES: [&str; 7] = [
+/// What says who is calling. After the first three come the sessions' ids; `BUS_SESSION` is for CLIs with no variable.
+pub(crate) const IDENTITY_VARIABLES: [&str; 8] = [
     "BUS_AGENT",
     "BUS_PEER_FILE",
+    "BUS_GUEST",
     "BUS_SESSION",
     "CLAUDE_CODE_SESSION_ID",
     "CODEX_SESSION_ID",
@@ -66,7 +67,7 @@ impl Client {
             }
         }
         // One CLI may run inside another, and is then a session of its own.
-        let sessions: Vec<String> = IDENTITY_VARIABLES.into_iter().skip(2).filter_map(variable).collect();
+        let sessions: Vec<String> = IDENTITY_VARIABLES.into_iter().skip(3).filter_map(variable).collect();
         client.caller.session = (!sessions.is_empty()).then(|| sessions.join(" "));
         client.caller.missing_peer_file =
             path.as_ref().filter(|_| peer.is_none()).map(|path| path.display().to_string());

@@ -48,6 +48,10 @@ impl Client {
         &self.project
     }
 
+    pub(crate) fn named_agent(&self) -> Option<String> {
+        self.caller.named.clone()
+    }
+
     pub(crate) fn has_session(&self) -> bool {
         self.caller.session.is_some()
     }

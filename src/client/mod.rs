@@ -101,8 +101,14 @@ impl Client {
     }
 
     /// The same caller, for another thread.
-    fn twin(&self) -> Self {
+    pub(crate) fn twin(&self) -> Self {
         Self { caller: self.caller.clone(), program: self.program.clone(), ..Self::at(self.project.clone()) }
+    }
+
+    /// Whoever joins through this is not the default agent of any work tree. No work tree's name has a slash.
+    pub(crate) fn in_no_work_tree(mut self) -> Self {
+        self.caller.work_tree = "/".into();
+        self
     }
 
     /// Whether the clone is on a bus.

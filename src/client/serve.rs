@@ -23,7 +23,7 @@ impl Client {
         let deadline = Instant::now() + if settings.relays.is_empty() { Duration::ZERO } else { RELAY_PATIENCE };
         self.with_settings(settings, dir, |client, founded| {
             loop {
-                let status = client.call(GetStatus {})?;
+                let status = client.call(GetStatus::default())?;
                 let is_known = status.peers.relays.iter().all(|relay| relay.online || !relay.problems.is_empty());
                 if is_known || Instant::now() >= deadline {
                     return Ok((status, founded));

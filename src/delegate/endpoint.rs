@@ -24,7 +24,7 @@ const ANSWER_BYTES: u64 = 128 << 20;
 pub struct Endpoint {
     /// With no slash at the end.
     pub url: String,
-    authorization: Option<String>,
+    pub authorization: Option<String>,
     agent: Agent,
 }
 

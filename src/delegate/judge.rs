@@ -48,7 +48,11 @@ fn verdict(messages: &[Message], is_busy: bool) -> Verdict {
         !reply.is_prompt() && reply.info.parent_id.as_ref().is_none_or(|prompt| Some(prompt) == latest_prompt(messages))
     };
     let Some(reply @ Message { info, parts }) = messages.last().filter(answers_latest) else {
-        return if is_busy { Verdict::Running } else { Verdict::NotStarted };
+        // An abort or an error also drops the prompts that were queued behind the reply.
+        let asked = messages.iter().rfind(|message| message.is_prompt()).map(|prompt| prompt.info.time.created);
+        let ended_since = messages.iter().filter(|reply| reply.info.time.completed > asked);
+        let dropped = ended_since.filter_map(|reply| wire::cause(reply.info.error.as_ref()?)).next_back();
+        return if is_busy { Verdict::Running } else { dropped.map_or(Verdict::NotStarted, Verdict::Failed) };
     };
     let (is_over, finish) = (info.time.completed.is_some(), info.finish.as_deref());
     // A turn has a reply for each step, and goes on after tool calls and after a compaction.
@@ -220,6 +224,9 @@ mod tests {
         assert_eq!(verdicts(&[&reply("stop", json!([{ "type": "tool" }]))]), [Complete, Running]);
         let mut broken = reply("stop", json!([]));
         broken["info"]["error"] = json!({ "name": "APIError", "data": { "message": "no credit\n at stack" } });
+        let queued = |at| json!({ "info": { "role": "user", "id": "2", "time": { "created": at } } });
+        assert_eq!(verdicts(&[&broken, &queued(0)]), [Failed("APIError: no credit".into()), Running]);
+        assert_eq!(verdicts(&[&broken, &queued(2)]), [NotStarted, Running]);
         assert_eq!(verdicts(&[&broken]), [(); 2].map(|()| Failed("APIError: no credit".into())));
     }
 }

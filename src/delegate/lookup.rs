@@ -34,9 +34,19 @@ impl Registry {
 }
 
 impl Lookup {
+    /// Our plugin marks the shell of a task from another machine. A shell can get round this; a well-meaning model will not.
+    pub(crate) fn refuse_guest() -> Result<()> {
+        let refusal = Error::denied(
+            "this session is a task from another machine, and may not delegate or decide on tasks",
+            "tell whoever gave you the task",
+        );
+        variable("BUS_GUEST").map_or(Ok(()), |_| Err(refusal))
+    }
+
     /// After `config` and `name`: `SPACE_BUS_CONFIG`, `spacebus.json` in the directory or above it in its project, and
     /// the registry's default.
     pub fn context(&self) -> Result<Option<Context>> {
+        Self::refuse_guest()?;
         let (registry, project) = (Registry::from_env()?, Project::discover(&self.dir)?);
         let roster = match (&self.config, &self.name, variable("SPACE_BUS_CONFIG")) {
             (Some(path), ..) => Some(super::roster::expand(path, &registry.home, project.cwd())),

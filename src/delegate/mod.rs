@@ -21,6 +21,7 @@ mod endpoint;
 mod judge;
 mod lookup;
 pub mod managed;
+mod once;
 mod outcome;
 mod registry;
 mod roster;
@@ -182,6 +183,10 @@ impl Workspace {
         }
         snapshot.problems.dedup();
         snapshot
+    }
+
+    pub(crate) fn check_server(&self) -> Result<()> {
+        self.endpoint()?.find::<serde_json::Value>(None, "/global/health").map(drop)
     }
 
     fn live_sessions(&self, project: &ProjectEntry) -> Result<Vec<TaskStatus>> {

@@ -5,14 +5,13 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::judge::latest_prompt;
+use super::once::Attempt;
 use super::{Located, Workspace, wire};
 use crate::api::*;
 use crate::text::{self, shorten, trim};
 use crate::{Error, ErrorKind, Result};
 
 const STORED_WITHIN: Duration = Duration::from_secs(20);
-/// How far back a repeated `message_id` is looked for.
-const SESSIONS_SEARCHED: usize = 200;
 /// With these, a task from another machine could reach projects that were not shared, or allow its own requests.
 const DENIED_TO_GUESTS: [&str; 6] = ["bus_roster", "bus_task", "bus_status", "bus_result", "bus_wait", "bus_registry"];
 
@@ -88,36 +87,37 @@ impl Workspace {
     /// Returns as soon as the server has it.
     pub fn send(&self, task: Task) -> Result<Dispatched> {
         task.check()?;
-        let (located, mode) = match &task.session_id {
-            Some(id) => {
-                let located = self.require(id)?;
-                let mode = self.steer(&located, &task)?;
-                (located, mode)
+        let mut attempt = Attempt::begin(&self.context, &task)?;
+        let located = match task.session_id.as_ref().or(attempt.sent.session.as_ref()) {
+            Some(id) => self.require(id)?,
+            None => self.create(&task)?,
+        };
+        let mode = match attempt.sent.mode {
+            Some(mode) => mode,
+            None => {
+                attempt.note(&located.session.id, None)?;
+                let mode = match task.session_id {
+                    Some(_) => self.steer(&located, &task)?,
+                    None if self.has_message(&located, &task)? => Mode::New,
+                    None => self.prompt(&located, &task, false).map(|()| Mode::New)?,
+                };
+                attempt.note(&located.session.id, Some(mode)).map(|()| mode)?
             }
-            None => (self.start(&task)?, Mode::New),
         };
         Ok(Dispatched { session_id: located.session.id, project: located.project, mode })
     }
 
-    fn start(&self, task: &Task) -> Result<Located> {
+    fn create(&self, task: &Task) -> Result<Located> {
         let project = self.roster.project(task.project.as_deref().unwrap_or_default())?;
         project.require_directory()?;
-        let (endpoint, mut new) = (self.endpoint()?, json!({ "title": task.heading() }));
+        // Our plugin knows a delegated session by this.
+        let metadata = json!({ "busTask": if self.is_for_guest { "guest" } else { "local" } });
+        let (endpoint, mut new) = (self.endpoint()?, json!({ "title": task.heading(), "metadata": metadata }));
         if self.is_for_guest {
             new["permission"] =
                 DENIED_TO_GUESTS.map(|tool| json!({ "permission": tool, "pattern": "*", "action": "deny" })).into();
         }
-        let mut earlier = None;
-        if let Some(id) = &task.message_id {
-            new["metadata"] = json!({ "busMessage": id, "busGuest": self.is_for_guest });
-            let sessions: Vec<wire::Session> =
-                endpoint.get(&project.path, &format!("/session?limit={SESSIONS_SEARCHED}"))?;
-            earlier = sessions.into_iter().find(|session| session.metadata == new["metadata"]);
-        }
-        let id = match earlier {
-            Some(session) => Some(session.id),
-            None => endpoint.post(&project.path, "/session", new)?["id"].as_str().map(String::from),
-        };
+        let id = endpoint.post(&project.path, "/session", new)?["id"].as_str().map(String::from);
         let nameless = || {
             Error::new(
                 ErrorKind::Failed,
@@ -127,11 +127,7 @@ impl Workspace {
         };
         let session =
             wire::Session { id: id.ok_or_else(nameless)?, directory: project.path.clone(), ..Default::default() };
-        let located = Located { session, project: project.name.clone() };
-        if !self.has_message(&located, task)? {
-            self.prompt(&located, task, task.message_id.is_some())?;
-        }
-        Ok(located)
+        Ok(Located { session, project: project.name.clone() })
     }
 
     fn has_message(&self, Located { session, .. }: &Located, task: &Task) -> Result<bool> {
@@ -178,8 +174,8 @@ impl Workspace {
         if self.has_message(located, task)? {
             return Ok(Mode::FollowUp);
         }
-        let is_blocked = self.judge(located)?.state == TaskState::Blocked;
-        let requests = if is_blocked { self.requests(located)? } else { Vec::new() };
+        let state = self.judge(located)?.state;
+        let requests = if state == TaskState::Blocked { self.requests(located)? } else { Vec::new() };
         let request = requests.iter().find(|request| task.request_id.as_ref().is_none_or(|meant| *meant == request.id));
         let post = |route: String, body, mode| self.endpoint()?.post(directory, &route, body).map(|_| mode);
         let decide = |request: &wire::Request, reply, mode| {
@@ -191,6 +187,9 @@ impl Workspace {
         };
         let see = format!("`bus status {id}` shows what it waits for");
         match (task.action, request) {
+            (Some(Steer::Abort), _) if matches!(state, TaskState::Complete | TaskState::Failed) => {
+                Err(Error::conflict(format!("{id} has ended already"), format!("`bus result {id}` shows how")))
+            }
             (Some(Steer::Abort), _) => {
                 let aborted = post(format!("/session/{id}/abort"), json!({}), Mode::Aborted)?;
                 // The server would go on listing them.

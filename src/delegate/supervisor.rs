@@ -1,8 +1,8 @@
 //! The process that runs a managed server, keeps its log, and ends it with all its children.
 
 use std::io::{BufRead, BufReader, PipeReader, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use data_encoding::HEXLOWER;
@@ -24,7 +24,7 @@ const READY_WITHIN: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(3);
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 
-fn spawn(Managed { command, cwd, port }: Managed, password: &str) -> Result<(Child, PipeReader)> {
+fn spawn(Managed { command, cwd, port }: Managed, password: &str) -> Result<(u32, PipeReader)> {
     let installed = if crate::install::on_path("harness").next().is_some() { "harness" } else { "opencode" };
     let words = command.unwrap_or_else(|| vec![installed.into(), "serve".into()]);
     let cwd = cwd.unwrap_or_default();
@@ -40,12 +40,21 @@ fn spawn(Managed { command, cwd, port }: Managed, password: &str) -> Result<(Chi
     command.env("OPENCODE_SERVER_USERNAME", "opencode").env("OPENCODE_SERVER_PASSWORD", password).env("PWD", &cwd);
     let started = std::io::pipe().and_then(|(output, writer)| {
         command.current_dir(&cwd).process_group(0).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-        Ok((command.spawn()?, output))
+        Ok((command.spawn()?.id(), output))
     });
     started.map_err(|cause| {
         let message = format!("cannot run `{}` in {}: {cause}", words.join(" "), cwd.display());
         Error::new(ErrorKind::Failed, message, "install OpenCode, or set server.managed.command and cwd in the roster")
     })
+}
+
+/// Reaps the adopted orphans too.
+fn reap_until(server: u32) -> Option<ExitStatus> {
+    let next =
+        || rustix::io::retry_on_intr(|| rustix::process::wait(rustix::process::WaitOptions::empty())).ok().flatten();
+    std::iter::from_fn(next)
+        .find(|(pid, _)| pid.as_raw_nonzero().get().cast_unsigned() == server)
+        .map(|(_, status)| ExitStatus::from_raw(status.as_raw()))
 }
 
 /// Logs the server's output, and tells its last line until one gives its address.
@@ -71,13 +80,14 @@ pub fn supervise(context: &Context, ready: impl FnOnce(ServerStatus)) -> Result<
         let listen = |kind| signal(kind).context("listen for signals");
         let mut signals = [listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?, listen(SignalKind::hangup())?];
         let password = HEXLOWER.encode(&meshbus_net::random::<24>());
-        let (mut child, output) = spawn(settings, &password)?;
-        let server = Process::of(child.id());
+        crate::process::adopt_orphans();
+        let (pid, output) = spawn(settings, &password)?;
+        let server = Process::of(pid);
         let mut discovery = Discovery { url: None, password: password.clone(), server, supervisor: std::process::id() };
         let ((tell, mut said), (exit, exited), log) = (watch::channel(Default::default()), oneshot::channel(), capped_log(home.log()));
         std::thread::spawn(move || keep_log(output, log, &password, tell));
-        let reaper = std::thread::spawn(move || exit.send(child.wait()));
-        let mut tree = Tree::of(server);
+        let reaper = std::thread::spawn(move || exit.send(reap_until(pid)));
+        let mut tree = Tree::with_adopted(server);
         let last_words = said.clone();
         let failure = |what: String| {
             let line = Some(&last_words.borrow().0).filter(|line| !line.is_empty()).map(|line| format!("; it said: {}", crate::text::shorten(line, 300)));
@@ -103,7 +113,7 @@ pub fn supervise(context: &Context, ready: impl FnOnce(ServerStatus)) -> Result<
         let outcome = tokio::select! {
             outcome = serve => outcome,
             _ = futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))) => Ok(()),
-            Ok(Ok(status)) = exited => {
+            Ok(Some(status)) = exited => {
                 // Its last words may still be in the pipe.
                 sleep(Duration::from_millis(50)).await;
                 Err(failure(format!("ended ({status})")))

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::endpoint::Endpoint;
-use super::{Workspace, wire};
+use super::{Context, Workspace, wire};
 use crate::api::{TaskState, TaskStatus, Waited};
 use crate::{Error, ErrorKind, Result};
 
@@ -52,6 +52,15 @@ impl Workspace {
     /// Returns when any is complete, blocked, failed or not found. At the timeout it returns them as they are.
     pub fn wait(&self, sessions: &[String], timeout: Duration) -> Result<Waited> {
         self.wait_until(sessions, timeout, |status| status.state != TaskState::Running).map(Waited::of)
+    }
+
+    /// The same workspace, if its managed server has been replaced since it attached.
+    fn after_restart(&self) -> Option<Self> {
+        let (context, roster, interrupter) =
+            (Context { starter: None, ..self.context.clone() }, self.roster.clone(), self.interrupter.clone());
+        let fresh =
+            Self { context, roster, interrupter, endpoint: Default::default(), is_for_guest: self.is_for_guest };
+        (fresh.endpoint().ok()?.authorization != self.endpoint().ok()?.authorization).then_some(fresh)
     }
 
     pub(crate) fn wait_until(
@@ -98,14 +107,22 @@ impl Workspace {
             {
                 match look(nth) {
                     Ok(status) => (statuses[nth], answered) = (status, Instant::now()),
-                    Err(error)
-                        if error.kind != ErrorKind::Unreachable
-                            || answered.elapsed() > OUTAGE
-                            || deadline <= Instant::now() =>
-                    {
-                        return Err(error);
-                    }
-                    Err(_) => break,
+                    Err(error) => match self.after_restart() {
+                        Some(fresh) => {
+                            return fresh.wait_until(
+                                sessions,
+                                deadline.saturating_duration_since(Instant::now()),
+                                is_wanted,
+                            );
+                        }
+                        None if error.kind == ErrorKind::Unreachable
+                            && answered.elapsed() < OUTAGE
+                            && Instant::now() < deadline =>
+                        {
+                            break;
+                        }
+                        None => return Err(error),
+                    },
                 }
                 let status = &mut statuses[nth];
                 // A prompt that fails before its reply begins leaves nothing but the event.

@@ -30,7 +30,6 @@ lenient! {
         pub parent_id: Option<String>,
         pub time: Time,
         pub summary: Option<Summary>,
-        pub metadata: Value,
     }
 
     pub struct Activity {

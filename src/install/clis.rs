@@ -40,6 +40,11 @@ pub fn global_dir(cli: Cli, home: &Path) -> PathBuf {
     }
 }
 
+/// Where Claude Code keeps the user's MCP servers and the folders that they trust.
+pub fn claude_state(home: &Path) -> PathBuf {
+    directory("CLAUDE_CONFIG_DIR").unwrap_or_else(|| home.into()).join(".claude.json")
+}
+
 impl Installer<'_> {
     pub(super) fn cli(&mut self, cli: Cli) -> Result<()> {
         let (is_global, root) = (self.scope == Scope::Global, self.project.root());
@@ -66,7 +71,7 @@ impl Installer<'_> {
                     _ => (event, group(TIMEOUT)),
                 });
                 self.hooks(&dir.join("settings.json"), Dialect::Strict, hooks.collect())?;
-                let own = directory("CLAUDE_CONFIG_DIR").unwrap_or_else(|| self.home.clone()).join(".claude.json");
+                let own = claude_state(&self.home);
                 self.server(
                     &if is_global { own } else { root.join(".mcp.json") },
                     Dialect::Strict,

@@ -17,6 +17,7 @@ use crate::guide::Language;
 use crate::hook::Cli;
 use crate::project::Project;
 use crate::{Error, Result};
+pub use clis::{claude_state, global_dir};
 
 /// Our MCP server's name, from which the CLIs make its tools' names.
 const SERVER: &str = "bus";
@@ -74,7 +75,7 @@ pub fn on_path(name: &str) -> impl Iterator<Item = PathBuf> {
 }
 
 /// By its name on `PATH` if it has one, since a package manager keeps that link over upgrades.
-fn this_program() -> Result<String> {
+pub fn this_program() -> Result<String> {
     let real = env::current_exe().and_then(std::fs::canonicalize).context("find this program")?;
     let linked = on_path("bus").find(|program| program.canonicalize().is_ok_and(|program| program == real));
     Ok(linked.unwrap_or(real).to_string_lossy().into())
@@ -86,13 +87,22 @@ fn is_our_server(program: &str) -> bool {
 }
 
 /// Only a command that does nothing else is ours to replace.
-fn is_our_hook(command: &str) -> bool {
+pub fn is_our_hook(command: &str) -> bool {
     let words = shlex::split(command).unwrap_or_default();
     let words: Vec<&str> = words.iter().map(String::as_str).collect();
     let words = match &words[..] {
         ["!", "command", "-v", _, ">/dev/null", "||", "exec", rest @ ..] | ["exec", rest @ ..] | rest => rest,
     };
     matches!(words[..], [program, "hook", _] | [program, "hook", _, "--wake"] if is_our_server(program))
+}
+
+/// The CLIs that this user has, and git where the clone is on a bus.
+pub fn present(project: &Project, home: &Path) -> Vec<Cli> {
+    let is_present = |cli: &Cli| match cli {
+        Cli::Git => project.git().is_some() && project.store().is_joined(),
+        _ => global_dir(*cli, home).is_dir() || on_path(cli.name()).next().is_some(),
+    };
+    Cli::value_variants().iter().copied().filter(is_present).collect()
 }
 
 pub fn run(project: &Project, Options { cli, scope, language, removes, dry_run }: Options) -> Result<Installed> {
@@ -117,12 +127,14 @@ pub fn run(project: &Project, Options { cli, scope, language, removes, dry_run }
     let program = if scope == Scope::Global { this_program()? } else { "bus".into() };
     let mut installer =
         Installer { project, home, program, scope, language, removes, plan: Plan::default(), notes: Vec::new() };
-    let is_present = |cli: &Cli| match cli {
-        Cli::Git => project.git().is_some() && (removes || project.store().is_joined()),
-        _ => removes || clis::global_dir(*cli, &installer.home).is_dir() || on_path(cli.name()).next().is_some(),
+    let all = || {
+        if removes {
+            Cli::value_variants().iter().copied().filter(|cli| *cli != Cli::Git || project.git().is_some()).collect()
+        } else {
+            present(project, &installer.home)
+        }
     };
-    let clis: Vec<Cli> =
-        cli.map_or_else(|| Cli::value_variants().iter().copied().filter(is_present).collect(), |cli| vec![cli]);
+    let clis: Vec<Cli> = cli.map_or_else(all, |cli| vec![cli]);
     if clis.is_empty() {
         return Err(Error::not_found(
             "no agent CLI was found on PATH or in your home directory",

@@ -178,7 +178,7 @@ pub enum Arrival {
     Moved,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Handoff {
     pub id: String,
     pub claim: String,
@@ -189,7 +189,7 @@ pub struct Handoff {
     pub capsule: Capsule,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum HandoffStatus {
     Offered,

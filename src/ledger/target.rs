@@ -15,7 +15,7 @@ const PATH_BYTES: usize = 4096;
 const GLOB_BYTES: usize = 512;
 
 /// Lines `first` to `last`, inclusive, counted from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Region {
     first: u32,
@@ -69,7 +69,7 @@ impl From<Region> for String {
 }
 
 /// A lock's subject as it is stored and sent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct TargetSpec {
     /// Relative to the project's root, with `/` after a directory. The root itself is `./`.
     pub path: String,
@@ -80,7 +80,7 @@ pub struct TargetSpec {
 }
 
 /// A checked [`TargetSpec`], ready for comparison.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "TargetSpec", into = "TargetSpec")]
 pub struct Target {
     spec: TargetSpec,

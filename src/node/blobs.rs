@@ -17,6 +17,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
+use crate::api::Share;
 use crate::project::carry::CARRIED_BYTES;
 use crate::store::{StoreDir, blobs};
 
@@ -57,16 +58,36 @@ pub struct Blobs {
     transport: Arc<dyn Transport>,
     downloads: Mutex<BTreeMap<String, Download>>,
     progress: watch::Sender<BTreeMap<String, Progress>>,
+    /// How far the latest piece that was asked of this node reached, and when.
+    upload: Mutex<Option<(Share, Instant)>>,
     work: Notify,
 }
 
 impl Blobs {
     pub fn new(store: StoreDir, transport: Arc<dyn Transport>) -> Self {
-        Self { store, transport, downloads: Mutex::default(), progress: watch::Sender::default(), work: Notify::new() }
+        Self {
+            store,
+            transport,
+            downloads: Mutex::default(),
+            progress: watch::Sender::default(),
+            upload: Mutex::default(),
+            work: Notify::new(),
+        }
     }
 
     pub fn has(&self, hash: &str) -> bool {
         blobs::path(&self.store, hash).is_ok_and(|path| path.exists())
+    }
+
+    pub fn in_transit(&self) -> Share {
+        let downloads = self.downloads.lock();
+        let fetched =
+            downloads.values().filter(|download| download.source.is_some()).max_by_key(|download| download.size);
+        let given = self.upload.lock().filter(|(_, at)| at.elapsed() < STALLED).map(|(share, _)| share);
+        fetched
+            .map(|download| Share { done: download.bytes.len() as u64, total: download.size })
+            .or(given)
+            .unwrap_or_default()
     }
 
     /// Starts fetching in the background, unless the blob is here or on its way.
@@ -132,6 +153,8 @@ impl Blobs {
                 let file = File::open(blobs::path(&self.store, &hash).map_err(io::Error::other)?)?;
                 let mut piece = vec![0; file.metadata()?.len().saturating_sub(offset).min(PIECE) as usize];
                 file.read_exact_at(&mut piece, offset)?;
+                *self.upload.lock() =
+                    Some((Share { done: offset + piece.len() as u64, total: file.metadata()?.len() }, Instant::now()));
                 self.note(&hash, false);
                 self.send(from, &Frame::Piece { hash, offset, bytes: ByteBuf::from(piece) });
             }

@@ -42,6 +42,9 @@ struct Frame {
     applicant: Option<Applicant>,
     /// Strangers that have asked the sender for approval.
     knocks: Vec<Knock>,
+    /// Its wall clock, and how many records it has.
+    time: u64,
+    records: u64,
 }
 
 #[derive(Clone)]
@@ -52,6 +55,9 @@ pub struct Heard {
     pub cut_off: bool,
     pub applicant: Option<Applicant>,
     knocks: Vec<Knock>,
+    /// In milliseconds, leaving out the time on the way.
+    pub clock_ahead: i64,
+    pub records: u64,
 }
 
 pub struct Presence {
@@ -107,8 +113,18 @@ impl Node {
         let view = if state.intents_of(self.id).next().is_some() { &state.supposed().ledger } else { state.base() };
         let own = active.into_iter().filter(|(name, _)| view.resident(self.id, name).is_ok());
         let active = own.map(|(name, at)| (name, now.saturating_sub(at))).collect();
-        let frame =
-            encode(&Frame { active, intents, progress, cut_off, wants_answer, applicant, knocks: self.own_knocks() });
+        let (time, records) = (self.wall(), self.database.read(crate::store::query::last_seq).unwrap_or_default());
+        let frame = encode(&Frame {
+            active,
+            intents,
+            progress,
+            cut_off,
+            wants_answer,
+            applicant,
+            knocks: self.own_knocks(),
+            time,
+            records,
+        });
         for node in to {
             self.transport.send(node, Channel::Presence, frame.clone());
         }
@@ -116,12 +132,14 @@ impl Node {
 
     /// Returns the sender's request to be admitted, if it made one.
     pub(super) fn handle_presence(&self, from: NodeId, bytes: &[u8]) -> io::Result<Option<Applicant>> {
-        let Frame { active, intents, progress, cut_off, wants_answer, applicant, knocks } = decode(bytes)?;
+        let Frame { active, intents, progress, cut_off, wants_answer, applicant, knocks, time, records } =
+            decode(bytes)?;
+        let clock_ahead = time.wrapping_sub(self.wall()).cast_signed();
         let applicant = applicant.filter(|applicant| applicant.admission.key.id() == from);
-        self.presence
-            .heard
-            .lock()
-            .insert(from, Heard { intents, progress, cut_off, applicant: applicant.clone(), knocks });
+        self.presence.heard.lock().insert(
+            from,
+            Heard { intents, progress, cut_off, applicant: applicant.clone(), knocks, clock_ahead, records },
+        );
         active.iter().for_each(|(agent, age)| self.replica.note_active(agent, self.now().saturating_sub(*age)));
         if wants_answer {
             self.tell_presence([from], false);

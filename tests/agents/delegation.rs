@@ -134,6 +134,7 @@ fn from_a_second_node_under_the_buss_locks() {
         step.call(opencode.write("src/a.rs", "mine\n"));
         opencode.step().has_heard("locked by bob").finish();
         assert!(bob.ok(&["wait"]).contains("is complete"));
+        eventually("its agent leaves with the task", || bob.column(&["peers"], "agents", "name") == ["bob", "owner"]);
         assert_eq!(owner.read("src/a.rs"), "one\ntwo\nthree\n");
     });
 }

@@ -309,3 +309,22 @@ fn the_library_needs_only_a_context() {
     );
     assert_eq!(workspace.messages(&id, 1).unwrap().iter().map(|message| &message.text).collect::<Vec<_>>(), ["done"]);
 }
+
+#[test]
+fn a_message_id_takes_effect_once_and_in_one_place() {
+    let world = World::new();
+    let site = world.site("seed");
+    let mock = OpenCode::serving(&site, &["api", "web"]);
+    let racers: Vec<_> = (0..4).map(|_| site.spawn(&["task", "api", "go", "--message-id", "msg_a"])).collect();
+    assert!(racers.into_iter().all(|racer| finish(racer).out.contains("Started ses_1")));
+    site.fails(1, &["task", "web", "go", "--message-id", "msg_a"], "another project or session");
+    mock.ask("ses_1", json!([{ "question": "Sure?" }]));
+    for _retried in 0..2 {
+        assert_eq!(
+            site.json(&["task", "--session", "ses_1", "yes", "--message-id", "msg_b"])["mode"],
+            "question-reply"
+        );
+    }
+    assert_eq!(["/session", "prompt_async", "/reply"].map(|route| mock.posts_to(route).len()), [1, 1, 1]);
+    site.with("BUS_GUEST", "1").fails(1, &["task", "web", "go"], "a task from another machine");
+}

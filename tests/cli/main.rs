@@ -18,8 +18,11 @@ mod mcp;
 mod network;
 #[path = "../support/opencode.rs"]
 mod opencode;
+mod operation;
 mod output;
+mod page;
 mod process;
+mod readme;
 mod recovery;
 mod session;
 mod story;

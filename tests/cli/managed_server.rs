@@ -16,6 +16,7 @@ echo "$0 $* agent=$BUS_AGENT umask=$(umask) $OPENCODE_SERVER_PASSWORD" >> "$HOME
 set -m
 sleep 600 & echo $! >> "$HOME/pids"
 echo $$ >> "$HOME/pids"
+[ -z "$ORPHAN" ] || (sleep 600 & echo $! >> "$HOME/pids")
 echo "my password is $OPENCODE_SERVER_PASSWORD"
 echo "opencode server listening on $URL"
 wait
@@ -68,9 +69,11 @@ fn racing_callers_start_one_private_server_and_stopping_leaves_no_child() {
     assert_eq!(site.json(&["server", "stop"])["stopped"], true);
     assert_eq!(survivors(&world), 0);
 
+    let site = site.with("ORPHAN", if cfg!(target_os = "linux") { "1" } else { "" });
     Mcp::start(&site.with("SPACE_BUS_MCP_SPAWN", "1")).call("bus_roster", json!({}));
     assert_ne!(starts(&world)[1], *start, "each start has its own password");
     site.ok(&["server", "stop"]);
+    assert_eq!(survivors(&world), 0);
 }
 
 #[test]

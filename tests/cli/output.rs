@@ -9,8 +9,14 @@ fn reference(site: &Site, path: &[&str], page: &mut String) {
     let help = site.ok(&[path, &["--help"]].concat());
     let own = if path.is_empty() { &help } else { help.split("\nGlobal options:").next().unwrap() };
     writeln!(page, "\n## {}\n\n```text\n{}\n```", [&["bus"], path].concat().join(" "), own.trim_end()).unwrap();
-    let listed =
-        help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|line| line.split_whitespace().next());
+    let sections = help.split("\n\n").filter(|section| match path {
+        [] => {
+            section.contains(":\n  ")
+                && !["Options", "Global", "Examples"].iter().any(|other| section.starts_with(other))
+        }
+        _ => section.starts_with("Commands:"),
+    });
+    let listed = sections.flat_map(|section| section.lines().skip(1)).filter_map(|line| line.split_whitespace().next());
     listed.filter(|name| *name != "help").for_each(|name| reference(site, &[path, &[name]].concat(), page));
 }
 

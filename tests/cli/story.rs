@@ -82,9 +82,12 @@ fn of_eight_racers_on_three_nodes_one_wins_and_the_rest_are_told_who() {
 #[test]
 fn a_member_that_slept_through_an_admission_still_links_with_the_newcomer() {
     let world = World::new();
-    let [alice, bob] = world.mesh(["alice", "bob"]);
+    // An address of their own, so that no other test's node takes bob's port while he sleeps.
+    let own = if cfg!(target_os = "linux") { "127.0.0.79" } else { "127.0.0.1" };
+    let [bob, alice, carol] = ["bob", "alice", "carol"].map(|name| world.clone_repo(name).with("BUS_BIND", own));
+    alice.ok(&["serve", "--port", "0"]);
+    bob.ok(&["join", &alice.ticket(), "--name", "bob"]);
     bob.ok(&["stop"]);
-    let carol = world.clone_repo("carol");
     carol.ok(&["join", &alice.ticket(), "--name", "carol"]);
     carol.ok(&["say", "all", "hello from a stranger"]);
     alice.end_node(Signal::KILL);

@@ -5,6 +5,7 @@ mod digest;
 mod history;
 mod mesh;
 mod network;
+mod operation;
 mod ownership;
 mod setup;
 mod talk;
@@ -21,6 +22,7 @@ pub use digest::news;
 pub use history::Listed;
 pub use mesh::{Serving, Stopped};
 pub use network::{Drawing, Relaying};
+pub use operation::{Opened, Told};
 pub use ownership::{Patch, stale};
 
 use crate::Error;

@@ -51,7 +51,9 @@ fn pending(page: &mut Page, session: &str, Pending { request_id, text, questions
     let command = format!("bus task --session {session} --request {request_id}");
     if questions.is_empty() {
         page.said("asks permission for", text);
-        return page.alert(format_args!("Decide with `{command} --allow`, `--reject` or `--abort`."));
+        return page.alert(format_args!(
+            "Decide with `{command} --allow` on the project's own machine, or with `--reject` or `--abort`."
+        ));
     }
     for Question { question, options, multiple } in questions {
         page.said(if *multiple { "asks (choose any)" } else { "asks" }, question);

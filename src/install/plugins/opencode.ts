@@ -10,12 +10,15 @@ export const Bus = async ({ client, directory }: PluginInput): Promise<Hooks> =>
   const held = new Set<string>();
   const aborted = new Set<string>();
   const working = new Set<string>();
+  /** The sessions that `bus task` started: "guest" for another machine, else "local". */
+  const tasks = new Map<string, unknown>();
 
   /** A subagent has a session of its own, and acts as the one that started it. */
   async function rootOf(id: string): Promise<string> {
     if (!roots.has(id)) {
-      const parent = await client.session.get({ path: { id } }).then(({ data }) => data?.parentID, () => undefined);
-      roots.set(id, parent ? await rootOf(parent) : id);
+      const session = await client.session.get({ path: { id } }).then(({ data }) => data, () => undefined);
+      tasks.set(id, (session as { metadata?: { busTask?: unknown } } | undefined)?.metadata?.busTask);
+      roots.set(id, session?.parentID ? await rootOf(session.parentID) : id);
     }
     return roots.get(id) ?? id;
   }
@@ -46,6 +49,8 @@ export const Bus = async ({ client, directory }: PluginInput): Promise<Hooks> =>
 
   async function idle(id: string): Promise<void> {
     if (!working.delete(id)) return;
+    // A task answers to whoever gave it, so nobody's mail starts it again or replaces its result.
+    if (tasks.get(id)) return void (await ask("opencode", await call("SessionEnd", id)));
     // Nothing can hold a turn here, so an answer that is owed starts another.
     const stop = await call("Stop", id, { stop_hook_active: [held.delete(id), aborted.delete(id)].includes(true) });
     const { blocks, text } = await ask("opencode", stop);
@@ -92,7 +97,9 @@ export const Bus = async ({ client, directory }: PluginInput): Promise<Hooks> =>
       else if (text) output.output += `\n\n${text}`;
     },
     async "shell.env"({ sessionID }, { env }) {
-      if (sessionID) env.BUS_SESSION = await rootOf(sessionID);
+      if (!sessionID) return;
+      env.BUS_SESSION = await rootOf(sessionID);
+      if (tasks.get(env.BUS_SESSION) === "guest") Object.assign(env, { BUS_GUEST: "1", OPENCODE_SERVER_PASSWORD: "" });
     },
     async dispose() {
       const sessions = [...roots].filter(([id, root]) => id === root).map(([id]) => id);

@@ -180,7 +180,7 @@ impl Node {
         }
     }
 
-    pub(super) async fn status(&self, cx: &Context) -> Result<Status> {
+    pub(super) async fn status(&self, cx: &Context, GetStatus { links, locks }: GetStatus) -> Result<Status> {
         self.history.mail_settled().await?;
         let latest_closed = |ledger: &Ledger| {
             let mut closed: Vec<_> = ledger.closed_claims().collect();
@@ -198,9 +198,9 @@ impl Node {
             bus: BusView { id: self.identity.bus },
             node: self.describe(),
             agent: self.identify(&cx.caller).ok().map(|agent| agent.name),
-            peers: self.peers(ListPeers::default()),
+            peers: self.peers(ListPeers { links, all: false }),
             claims: self.claim_views(latest_closed)?,
-            locks: self.list_locks(ListLocks { under: Vec::new(), limit: Some(STATUS_LOCKS) }),
+            locks: self.list_locks(ListLocks { under: Vec::new(), limit: locks.or(Some(STATUS_LOCKS)) }),
             handoffs: self.latest_handoffs(STATUS_HISTORY)?,
             threads,
             tasks: self.latest_tasks(STATUS_HISTORY)?,

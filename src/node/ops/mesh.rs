@@ -8,6 +8,8 @@ use super::Node;
 use crate::api::*;
 use crate::ledger::{Member, entries_between};
 
+const ANSWERED_WITHIN: Duration = Duration::from_millis(100);
+
 fn milliseconds(rtt: Option<Duration>) -> Option<f64> {
     rtt.map(|rtt| rtt.as_micros() as f64 / 1000.0)
 }
@@ -90,6 +92,28 @@ impl Node {
             join_requests,
             links: edges,
         }
+    }
+
+    pub(super) fn progress(&self) -> crate::Result<Progress> {
+        let total = self.presence.heard().values().map(|heard| heard.records).max().unwrap_or(0);
+        Ok(Progress {
+            history: Share { done: self.database.read(crate::store::query::last_seq)?, total },
+            work: self.blobs.in_transit(),
+        })
+    }
+
+    pub(super) async fn compare_clocks(&self) -> Vec<Skew> {
+        let links = self.transport.links();
+        self.tell_presence(links.keys().copied(), true);
+        tokio::time::sleep(
+            links.values().map(|link| link.rtt.unwrap_or_default() * 2 + ANSWERED_WITHIN).max().unwrap_or_default(),
+        )
+        .await;
+        self.presence
+            .heard()
+            .into_iter()
+            .map(|(node, heard)| Skew { node: self.label_of(node), ahead_ms: heard.clock_ahead })
+            .collect()
     }
 
     pub(super) fn network(&self) -> Network {

@@ -134,10 +134,19 @@ fn spawn_worker(name: &'static str, worker: BoxFuture<'static, ()>) {
     WORKERS.with_borrow_mut(|workers| workers.push(worker));
 }
 
+/// Not the port of another clone here whose node is stopped, since members will look for that one there.
+fn first_port(identity: &Identity) -> u16 {
+    let siblings = super::machine::clones_on(identity.bus);
+    let is_spoken_for = siblings.iter().any(|store| {
+        Identity::read(store).is_ok_and(|other| other.and_then(|other| other.last_port) == Some(DEFAULT_PORT))
+    });
+    if is_spoken_for { 0 } else { DEFAULT_PORT }
+}
+
 fn mesh_config(store: &StoreDir, identity: &Identity) -> Result<MeshConfig> {
     let Remembered { settings, relays } = Remembered::read(store)?;
     // The last port first, since members remember it. A free TCP port may be a busy UDP one, so several are tried.
-    let any_port = || vec![identity.last_port.or(settings.port).unwrap_or(DEFAULT_PORT), 0, 0, 0];
+    let any_port = || vec![identity.last_port.or(settings.port).unwrap_or_else(|| first_port(identity)), 0, 0, 0];
     let ports = settings.port.filter(|port| *port != 0).map_or_else(any_port, |port| vec![port]);
     let mut book = identity.book.clone();
     book.relays.merge(&relays);

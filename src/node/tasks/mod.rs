@@ -61,7 +61,7 @@ impl Tasks {
 
 impl Node {
     /// Its name, unless another node has the same.
-    fn label_of(&self, node: NodeId) -> String {
+    pub(super) fn label_of(&self, node: NodeId) -> String {
         let ledger = self.replica.view();
         let name =
             ledger.member(node).map(|member| &member.profile.name).filter(|name| ledger.find_member(name).is_ok());

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Node;
 use super::watch::Started;
-use crate::api::{wire::Caller, *};
+use crate::api::wire::Caller;
+use crate::api::*;
 use crate::delegate::{Context, ProjectEntry, Workspace, no_session};
 use crate::error::Context as _;
 use crate::store::put_state;
@@ -148,8 +149,11 @@ impl Node {
         Projects { projects: self.shares_for(node).into_iter().map(view).collect(), problems: Vec::new() }
     }
 
-    async fn send_once(&self, from: NodeId, id: Uid, agent: Option<String>, task: Task) -> Result<Dispatched> {
+    async fn send_once(&self, from: NodeId, id: Uid, agent: Option<String>, mut task: Task) -> Result<Dispatched> {
         task.check()?;
+        // One node's ids must not meet another's, or the owner's own.
+        let own = |id: String| format!("{}_{}", crate::text::prefix(&id, 64), Uid::derived(&[&from.0, id.as_bytes()]));
+        task.message_id = task.message_id.map(own);
         if task.action == Some(Steer::Allow) && from != self.id {
             let session = task.session_id.unwrap_or_default();
             let hint = format!(
