@@ -79,7 +79,7 @@ pub struct TargetSpec {
     pub region: Option<Region>,
 }
 
-/// A checked [`TargetSpec`], ready for comparison.
+/// A file, directory or glob, perhaps with a range of lines, checked and ready for comparison.
 #[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "TargetSpec", into = "TargetSpec")]
 pub struct Target {
