@@ -6,6 +6,7 @@
 #[allow(dead_code)]
 #[path = "../tests/support/mod.rs"]
 mod support;
+#[allow(dead_code)]
 mod timing;
 
 use std::collections::BTreeMap;

@@ -4,21 +4,18 @@
 #[allow(dead_code)]
 #[path = "../tests/support/mod.rs"]
 mod support;
+#[allow(dead_code)]
+mod timing;
 
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use meshbus::{Client, api};
 use rustix::process::Signal;
-use support::{World, eventually, signal};
+use support::{World, signal};
+use timing::etcd::Etcd;
 
 const TRIALS: usize = 9;
-/// etcd drops a request that it forwarded to a dead leader, so each attempt gets only this long.
-const ATTEMPT: Duration = Duration::from_millis(50);
-
 /// A write that slips in before the signal has arrived is no recovery.
 const SIGNAL_ARRIVES: Duration = Duration::from_millis(2);
 
@@ -59,55 +56,14 @@ fn clean_stop() -> (usize, usize, Duration) {
     (made, failed, slowest)
 }
 
-fn post(port: u16, path: &str, body: &str) -> Option<serde_json::Value> {
-    let mut stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
-    stream.set_read_timeout(Some(ATTEMPT)).ok()?;
-    write!(stream, "POST {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len()).ok()?;
-    let mut answer = String::new();
-    stream.read_to_string(&mut answer).ok()?;
-    serde_json::from_str(answer.strip_prefix("HTTP/1.0 200")?.split_once("\r\n\r\n")?.1).ok()
-}
-
 fn etcd_gap(fault: Signal) -> Duration {
-    let world = World::new();
-    let ports = [(); 6]
-        .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
-        .map(|listener| listener.local_addr().unwrap().port());
-    let url = |port: u16| format!("http://127.0.0.1:{port}");
-    let cluster: Vec<String> = (0..3).map(|member| format!("m{member}={}", url(ports[member + 3]))).collect();
-    let start = |member: usize| {
-        let (name, client, peer) = (format!("m{member}"), url(ports[member]), url(ports[member + 3]));
-        let mut etcd = world.site("home").program("etcd");
-        etcd.args([
-            "--name",
-            &name,
-            "--initial-cluster",
-            &cluster.join(","),
-            "--listen-client-urls",
-            &client,
-            "--advertise-client-urls",
-            &client,
-        ]);
-        etcd.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer])
-            .stderr(Stdio::null())
-            .spawn()
-            .expect("etcd on the PATH")
-    };
-    let mut members: Vec<Child> = (0..3).map(start).collect();
-    let put = |member: usize| post(ports[member], "/v3/kv/put", r#"{"key":"aw==","value":"dg=="}"#).is_some();
-    eventually("etcd is up", || (0..3).all(put));
+    let etcd = Etcd::start();
     settle();
-    let leads = |member: &usize| {
-        post(ports[*member], "/v3/maintenance/status", "{}")
-            .is_some_and(|status| status["leader"] == status["header"]["member_id"])
-    };
-    let (leader, started) = ((0..3).find(leads).unwrap(), Instant::now());
-    signal(members[leader].id() as i32, fault);
+    let (leader, started) = (etcd.leader(), Instant::now());
+    signal(etcd.members[leader].id() as i32, fault);
     sleep(SIGNAL_ARRIVES);
-    while !put((leader + 1) % 3) {}
-    let gap = started.elapsed();
-    members.iter_mut().for_each(|member| drop(member.kill().and_then(|()| member.wait())));
-    gap
+    while !etcd.put(leader + 1) {}
+    started.elapsed()
 }
 
 fn main() {

@@ -4,53 +4,22 @@
 #[allow(dead_code)]
 #[path = "../tests/support/mod.rs"]
 mod support;
+#[allow(dead_code)]
 mod timing;
 
-use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::{Value, json};
 use support::{BUS, Site, World};
+use timing::hcom::{self, edit, event, pipe};
 use timing::{TRUE, median, time, word};
 
 const ROUNDS: usize = 400;
 
-fn event(site: &Site, name: &str, tool: &str, input: Value) -> Value {
-    let transcript = site.dir.join("transcript.jsonl");
-    json!({ "hook_event_name": name, "session_id": "one", "transcript_path": transcript, "cwd": site.dir, "source": "startup", "tool_name": tool, "tool_input": input })
-}
-
-fn edit(site: &Site, path: &str) -> Value {
-    event(
-        site,
-        "PreToolUse",
-        "Edit",
-        json!({ "file_path": site.dir.join(path), "old_string": "one", "new_string": "two" }),
-    )
-}
-
-fn run(site: &Site, words: &[&str], payload: &Value, code: i32) -> Duration {
-    site.write("../payload.json", payload.to_string());
-    time(site.program(words[0]).args(&words[1..]).stdin(File::open(site.dir.join("../payload.json")).unwrap()), code).0
-}
-
-fn start_hcom(world: &World) -> Site {
-    let site = world.clone_repo("hcom");
-    let site = site.with("HCOM_DIR", site.dir.join(".hcom").to_str().unwrap()).with("HCOM_PROCESS_ID", "p1");
-    // Without this it looks for an update.
-    site.write(".hcom/.tmp/flags/update_check", "");
-    run(&site, &["hcom", "start", "--as", "carol"], &Value::Null, 0);
-    run(&site, &["hcom", "sessionstart"], &event(&site, "SessionStart", "", Value::Null), 0);
-    run(&site, &["hcom", "pre"], &edit(&site, "recorded"), 0);
-    let events = time(site.program("hcom").args(["events", "--last", "5"]), 0).1.stdout;
-    assert!(String::from_utf8_lossy(&events).contains("recorded"), "hcom's hook does nothing");
-    site
-}
-
 fn hooks(world: &World, site: &Site) {
-    let (hcom, outside, mut random) = (start_hcom(world), world.site("seed"), fastrand::Rng::new());
+    let (hcom, outside, mut random) = (hcom::start(world), world.site("seed"), fastrand::Rng::new());
     let shell = |site: &Site, command: &str| event(site, "PreToolUse", "Bash", json!({ "command": command }));
     type Payload<'a> = &'a dyn Fn(&Site, &str) -> Value;
     let rows: [(&str, &Site, i32, Payload); 9] = [
@@ -84,9 +53,9 @@ fn hooks(world: &World, site: &Site) {
             let their_hook = if ours["hook_event_name"] == "PreToolUse" { "pre" } else { "post" };
             for which in (0..3).map(|nth| (nth + round) % 3) {
                 samples[which].push(match which {
-                    0 => run(site, &[TRUE], &ours, 0),
-                    1 => run(&hcom, &["hcom", their_hook], &theirs, 0),
-                    _ => run(site, &[BUS, "hook", "claude"], &ours, code),
+                    0 => pipe(site, &[TRUE], &ours, 0),
+                    1 => hcom::pipe_as_session(&hcom, their_hook, &theirs),
+                    _ => pipe(site, &[BUS, "hook", "claude"], &ours, code),
                 });
             }
         }

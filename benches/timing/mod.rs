@@ -1,5 +1,8 @@
 //! What the benchmarks share.
 
+pub mod etcd;
+pub mod hcom;
+
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
@@ -19,7 +22,11 @@ pub fn time(command: &mut Command, code: i32) -> (Duration, Output) {
 }
 
 /// In milliseconds.
-pub fn median(mut samples: Vec<Duration>) -> f64 {
+pub fn percentile(mut samples: Vec<Duration>, percent: usize) -> f64 {
     samples.sort();
-    samples[samples.len() / 2].as_secs_f64() * 1000.0
+    samples[samples.len() * percent / 100].as_secs_f64() * 1000.0
+}
+
+pub fn median(samples: Vec<Duration>) -> f64 {
+    percentile(samples, 50)
 }
