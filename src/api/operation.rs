@@ -132,7 +132,13 @@ operations! {
     /// Others' changes to these locks that the agent was not told of, and that `checkout` is not known to have.
     read FindChanges { locks: Vec<LockRef>, checkout: String } -> Log;
     /// Releases locks and places in the queue: those on `targets`, or with `all`, every one.
-    write Unlock { targets: Vec<Target>, all: bool, force: bool } -> Released;
+    write Unlock {
+        targets: Vec<Target>,
+        all: bool,
+        force: bool,
+        /// Only this agent's, so that a lock that has changed hands is left alone.
+        owner: Option<String>,
+    } -> Released;
     /// Lists the locks that overlap `under`, or with none, all of them.
     read ListLocks { under: Vec<Target>, limit: Option<usize> } -> Locks;
 

@@ -101,6 +101,8 @@ views! {
     pub struct LockView {
         #[serde(flatten)]
         pub lock: LockRef,
+        /// The path is a pattern, and not a file's odd name.
+        pub glob: bool,
         pub owner: String,
         /// Greater than that of any earlier grant; 0 while provisional.
         pub token: u64,

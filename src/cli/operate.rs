@@ -1,6 +1,7 @@
 //! The commands for people who run a bus: the page, the demo and services.
 
 use std::io::IsTerminal;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
@@ -13,6 +14,7 @@ use crate::api::BusView;
 use crate::delegate::{self, managed};
 use crate::demo::{self, Beat};
 use crate::service::{Kind, Manager, Service};
+use crate::store::StoreDir;
 use crate::{Client, Error, ErrorKind, Result, relay};
 
 /// After each command of the demo, for someone who reads along.
@@ -23,7 +25,13 @@ pub enum ServiceAction {
     /// Install and start it
     Install(ServiceArguments),
     /// Stop and remove it
-    Uninstall(ServiceArguments),
+    Uninstall {
+        /// By the name that `status` lists, as for a clone that is gone
+        #[arg(long)]
+        name: Option<String>,
+        #[command(flatten)]
+        arguments: ServiceArguments,
+    },
     /// Say whether it is installed and running; exits 1 if not
     Status(ServiceArguments),
     /// Run as the service, in the place of one that was started on demand
@@ -39,6 +47,8 @@ pub struct ServiceArguments {
     /// [default: launchd on macOS, else systemd]
     #[arg(long, ignore_case = true)]
     manager: Option<Manager>,
+    #[arg(long, hide = true)]
+    store: Option<PathBuf>,
     #[command(flatten)]
     which: Which,
     /// For a relay, the options of `bus relay`
@@ -46,7 +56,7 @@ pub struct ServiceArguments {
     options: Vec<String>,
 }
 
-fn describe(bus: &Client, ServiceArguments { kind, manager, which, options }: ServiceArguments) -> Result<Service> {
+fn describe(bus: &Client, ServiceArguments { kind, manager, which, options, .. }: ServiceArguments) -> Result<Service> {
     let words = |words: &[&str]| words.iter().map(|word| word.to_string()).collect::<Vec<_>>();
     let (subject, arguments) = match kind {
         Kind::Relay => {
@@ -73,8 +83,9 @@ fn describe(bus: &Client, ServiceArguments { kind, manager, which, options }: Se
             ));
         }
         Kind::Node => {
-            let root = bus.project().root().to_string_lossy().into_owned();
-            (bus.store().path().display().to_string(), words(&["-C", &root, "service", "run", "node"]))
+            // By its store, since the work tree that this is typed in may be removed.
+            let store = bus.store().path().to_string_lossy().into_owned();
+            (store.clone(), words(&["service", "run", "node", "--store", &store]))
         }
         Kind::Server => {
             let roster = which.lookup(bus).required()?.roster.to_string_lossy().into_owned();
@@ -94,7 +105,10 @@ pub fn service(bus: &mut Client, action: ServiceAction, out: &mut Printer) -> Re
             }
             out.show(&describe(bus, arguments)?.install()?)
         }
-        ServiceAction::Uninstall(arguments) => out.show(&describe(bus, arguments)?.uninstall()?),
+        ServiceAction::Uninstall { name: Some(name), arguments } => {
+            out.show(&Service::named(arguments.manager.unwrap_or_default(), &name)?.uninstall()?)
+        }
+        ServiceAction::Uninstall { arguments, .. } => out.show(&describe(bus, arguments)?.uninstall()?),
         ServiceAction::Status(arguments) => {
             let status = describe(bus, arguments)?.status()?;
             out.exit_code = u8::from(!status.running);
@@ -106,13 +120,16 @@ pub fn service(bus: &mut Client, action: ServiceAction, out: &mut Printer) -> Re
                 .and_then(|_| delegate::supervise(&context, |status| drop(out.show(&status))))
                 .map(|()| true)
         }
-        // It must neither found a bus nor fail, or it would be started again and again.
-        ServiceAction::Run(_) if !bus.is_joined() => Ok(true),
-        ServiceAction::Run(_) => {
-            bus.stop()?;
+        ServiceAction::Run(ServiceArguments { store, .. }) => {
+            let store = store.map_or_else(|| bus.store().clone(), StoreDir::new);
+            // With its clone gone it must neither found a bus nor fail, or it would be started again and again.
+            if !store.is_joined() {
+                return Ok(true);
+            }
+            Client::of_store(store.clone()).stop()?;
             let ready =
                 |id, node| drop(out.show(&Serving { bus: BusView { id }, node, founded: false, relays: Vec::new() }));
-            crate::node::process::run_foreground(bus.store().clone(), ready).map(|()| true)
+            crate::node::process::run_foreground(store, ready).map(|()| true)
         }
     }
 }

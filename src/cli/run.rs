@@ -32,10 +32,6 @@ pub fn run(Cli { directory, agent, command, .. }: Cli, printer: &mut Printer) ->
                 .context("enter the directory")
                 .map(|()| hook::main(cli, wake));
         }
-        // A clone that was deleted must not make its service fail, and so start again, for ever.
-        Command::Service { action: operate::ServiceAction::Run(_) } if !directory.exists() => {
-            return Ok(ExitCode::SUCCESS);
-        }
         Command::Mcp => return mcp::serve(directory, agent).map(|()| ExitCode::SUCCESS),
         _ => {}
     }
@@ -110,7 +106,7 @@ pub fn perform(bus: &mut Client, command: Command, out: &mut Printer) -> Result<
         }
         Command::Unlock { paths, region, all, force } => {
             let targets = bus.targets(&paths, region.map(|region| region.parse()).transpose()?)?;
-            out.show(&bus.call(Unlock { targets, all, force })?)
+            out.show(&bus.call(Unlock { targets, all, force, owner: None })?)
         }
         Command::Locks { paths, all } => {
             let (under, limit) = (bus.targets(&paths, None)?, (!all && !out.json).then_some(LOCKS_SHOWN));

@@ -12,7 +12,6 @@ use super::tickets::{ASK_AGAIN, parse_ticket};
 use crate::api::{GetStatus, Invite, Join, Joined, Settings};
 use crate::error::Context;
 use crate::node::{approval_code, machine};
-use crate::project::Project;
 use crate::project::mesh_file::MeshFile;
 use crate::store::{Identity, Remembered, StoreDir};
 use crate::{Error, ErrorKind, Result, text};
@@ -101,7 +100,7 @@ impl Client {
 
     /// Whoever can open a store can have its node make a ticket, so this proves nothing less than the same user.
     fn ticket_from(&self, store: StoreDir) -> Result<Ticket> {
-        let mut sibling = Self { program: self.program.clone(), ..Self::at(Project::of_store(store)) };
+        let mut sibling = Self { program: self.program.clone(), ..Self::of_store(store) };
         parse_ticket(&sibling.call(Invite { ttl: Some(SIBLING_TICKET), ..Invite::default() })?.ticket)
     }
 

@@ -60,6 +60,11 @@ impl Client {
         Project::discover(dir.as_ref()).map(Self::at)
     }
 
+    /// Good only for calling that store's node.
+    pub(crate) fn of_store(store: crate::store::StoreDir) -> Self {
+        Self::at(Project::of_store(store))
+    }
+
     fn at(project: Project) -> Self {
         let caller = Caller { work_tree: project.work_tree(), ..Caller::default() };
         Self {

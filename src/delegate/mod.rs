@@ -9,7 +9,7 @@
 //! use std::time::Duration;
 //!
 //! # fn main() -> meshbus::Result<()> {
-//! let workspace = Workspace::open(Context { roster: "/work/spacebus.json".into(), ..Context::default() })?;
+//! let workspace = Workspace::open(Context { roster: "/srv/spacebus.json".into(), ..Context::default() })?;
 //! let task = workspace.send(Task { project: Some("api".into()), prompt: "Fix the build".into(), ..Task::default() })?;
 //! workspace.wait(&[task.session_id.clone()], Duration::from_secs(300))?;
 //! println!("{}", workspace.result(&task.session_id)?.text);

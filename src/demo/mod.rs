@@ -14,6 +14,8 @@ use crate::api::{Peers, Role};
 use crate::error::Context;
 use stage::{CAST, Stage, went_wrong};
 
+const SIGNAL_ARRIVES: Duration = Duration::from_millis(100);
+
 /// One thing that the audience is shown.
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -180,6 +182,13 @@ pub fn play(keeps_page: bool, pause: Duration, tell: &mut dyn FnMut(Beat)) -> Re
     let mut told = scenes.into_iter().try_for_each(|scene| scene(&mut story));
     if keeps_page {
         told = told.and_then(|()| story.open_page()).map(|()| drop(clearer.join()));
+    }
+    // Ctrl-C also ends the command in hand, which is no fault of the demo's.
+    if told.is_err() {
+        std::thread::sleep(SIGNAL_ARRIVES);
+        if stage.is_cleared() {
+            return Ok(());
+        }
     }
     stage.clear();
     told.map(|()| {

@@ -103,6 +103,10 @@ impl Stage {
         Ok(())
     }
 
+    pub fn is_cleared(&self) -> bool {
+        self.props.lock().is_none()
+    }
+
     /// Ends every process, and removes the directory.
     pub fn clear(&self) {
         let mut props = self.props.lock();

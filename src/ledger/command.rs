@@ -95,6 +95,9 @@ pub enum Act {
     },
     /// With no targets, everything that the agent holds or waits for.
     Unlock {
+        /// Only this agent's.
+        #[serde(default)]
+        owner: Option<String>,
         targets: Vec<Target>,
         force: bool,
     },

@@ -163,14 +163,20 @@ impl Ledger {
         self.turn.unsettled = true;
     }
 
-    pub(super) fn unlock(&mut self, agent: &str, targets: &[Target], force: bool) -> Result<Outcome> {
+    pub(super) fn unlock(
+        &mut self,
+        agent: &str,
+        targets: &[Target],
+        force: bool,
+        owner: Option<&str>,
+    ) -> Result<Outcome> {
         if targets.is_empty() {
             let (locks, withdrawn) = self.release_all(agent);
             return Ok(Outcome::Released { locks, withdrawn });
         }
         let mut ids = BTreeSet::new();
         for target in targets {
-            ids.extend(self.releasable(agent, target, force)?);
+            ids.extend(self.releasable(agent, target, force, owner)?);
         }
         let locks = ids.into_iter().map(|id| self.release(agent, id)).collect();
         let withdrawn =
@@ -179,9 +185,14 @@ impl Ledger {
     }
 
     /// A path with no region stands for all of its regions.
-    fn releasable(&self, agent: &str, target: &Target, force: bool) -> Result<Vec<LockId>> {
+    fn releasable(&self, agent: &str, target: &Target, force: bool, only: Option<&str>) -> Result<Vec<LockId>> {
         let named = self.locks.at(target).filter(|(_, lock)| target.region().is_none() || lock.target == *target);
-        let found: Vec<(LockId, &Lock)> = named.filter(|(_, lock)| force || lock.owner == agent).collect();
+        let found: Vec<(LockId, &Lock)> = named
+            .filter(|(_, lock)| (force || lock.owner == agent) && only.is_none_or(|only| only == lock.owner))
+            .collect();
+        if let Some(only) = only.filter(|_| found.is_empty()) {
+            return Err(Error::conflict(format!("{only} does not hold {target}"), "`bus locks` shows who does"));
+        }
         for (_, Lock { target, owner, pending, .. }) in &found {
             if let Some(id) = pending {
                 let hint = format!("its sender can withdraw the offer with `bus reject {id}`");

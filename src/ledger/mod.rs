@@ -189,7 +189,7 @@ impl Ledger {
             Act::Edit { targets, scopes } => self.edit(agent, targets, &scopes),
             Act::KeepEditing(targets) => Ok(self.keep_editing(agent, &targets)),
             Act::EndEdits { rests } => Ok(self.end_edits(agent, rests)),
-            Act::Unlock { targets, force } => self.unlock(agent, &targets, force),
+            Act::Unlock { targets, force, owner } => self.unlock(agent, &targets, force, owner.as_deref()),
             Act::Withdraw(place) => {
                 let withdrawn = self.withdraw(None, |waiter| waiter.id == place && waiter.owner == agent);
                 Ok(Outcome::Released { locks: Vec::new(), withdrawn })

@@ -182,6 +182,10 @@ impl Target {
         TargetSpec { region: Some(region), ..self.spec.clone() }.try_into()
     }
 
+    pub fn is_glob(&self) -> bool {
+        self.glob.is_some()
+    }
+
     pub fn is_one_file(&self) -> bool {
         !self.spec.glob && !self.spec.path.ends_with('/')
     }

@@ -13,6 +13,7 @@ use crate::api::Uid;
 use crate::edit::Plan;
 use crate::{Error, ErrorKind, Result};
 
+const KINDS: [&str; 3] = ["node", "relay", "server"];
 /// What a service takes from the shell that installs it. None holds a secret.
 const VARIABLES: [&str; 6] = ["PATH", "XDG_STATE_HOME", "XDG_CONFIG_HOME", "BUS_BIND", "BUS_MDNS", "BUS_LOG"];
 
@@ -78,13 +79,30 @@ fn require(words: &[&str]) -> Result<()> {
 impl Service {
     /// `subject` is the clone, the roster or the port, which tells one service of a kind from another.
     pub fn new(manager: Manager, kind: Kind, subject: &str, arguments: Vec<String>) -> Result<Self> {
-        let kind = ["node", "relay", "server"][kind as usize];
+        let kind = KINDS[kind as usize];
         let name = format!("bus-{kind}-{}", &Uid::derived(&[subject.as_bytes()]).to_string()[..8]);
         let home = std::env::home_dir().ok_or_else(|| Error::invalid("there is no home directory", "set HOME"))?;
         let file = if manager == Manager::Systemd { systemd::file(&home, &name) } else { launchd::file(&home, &name) };
         let environment = VARIABLES.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?))).collect();
         let command = [crate::install::this_program()?].into_iter().chain(arguments).collect();
         Ok(Self { name, about: format!("bus {kind} of {subject}"), command, environment, manager, file })
+    }
+
+    /// One that is installed, whatever it is for.
+    pub fn named(manager: Manager, name: &str) -> Result<Self> {
+        let any = Self::new(manager, Kind::Node, "", Vec::new())?;
+        let missing =
+            || Error::not_found(format!("no service of bus is called {name:?}"), "`bus service status` lists them");
+        let (name, file) = any.installed().into_iter().find(|(installed, _)| installed == name).ok_or_else(missing)?;
+        Ok(Self { name, file, ..any })
+    }
+
+    fn installed(&self) -> Vec<(String, PathBuf)> {
+        let files =
+            std::fs::read_dir(self.file.with_file_name("")).into_iter().flatten().flatten().map(|entry| entry.path());
+        let is_ours = |name: &&str| KINDS.iter().any(|kind| name.starts_with(&format!("bus-{kind}-")));
+        let named = |file: PathBuf| Some((file.file_stem()?.to_str().filter(is_ours)?.to_owned(), file));
+        files.filter(|file| file.extension() == self.file.extension()).filter_map(named).collect()
     }
 
     fn write(&self, contents: String) -> Result<()> {
@@ -120,6 +138,10 @@ impl Service {
         let installed = self.file.exists();
         let running = installed
             && if self.manager == Manager::Systemd { systemd::is_running(self) } else { launchd::is_running(self) }?;
-        Ok(ServiceStatus { name: self.name.clone(), file: self.file.clone(), installed, running, notes: Vec::new() })
+        let other = |(name, file): (String, PathBuf)| {
+            format!("there is also {}; `bus service uninstall --name {name}` removes it", file.display())
+        };
+        let notes = self.installed().into_iter().filter(|(name, _)| *name != self.name).map(other).collect();
+        Ok(ServiceStatus { name: self.name.clone(), file: self.file.clone(), installed, running, notes })
     }
 }

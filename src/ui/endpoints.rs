@@ -63,6 +63,7 @@ fn perform(mut bus: Client, operation: &str, body: &[u8]) -> Result<Value> {
     }
     let arguments = if body.is_empty() { json!({}) } else { serde_json::from_slice(body).map_err(unreadable)? };
     let request = serde_json::from_value(json!({ operation: arguments })).map_err(unreadable)?;
+    require_node(&bus)?;
     Ok(json!(bus.request(request)?)[operation].take())
 }
 

@@ -103,7 +103,7 @@ fn a_service_is_installed_for_systemd_and_takes_the_place_of_a_running_node() {
     let installed = site.json(&service(&["install"]));
     let (name, file) = (installed["name"].as_str().unwrap(), installed["file"].as_str().unwrap());
     let line = format!(
-        r#"ExecStart=":{0}/bin/bus" "-C" "{0}/a 100%% \"odd\" $dir" "service" "run" "node""#,
+        r#"ExecStart=":{0}/bin/bus" "service" "run" "node" "--store" "{0}/a 100%% \"odd\" $dir/.git/bus""#,
         world.root.display()
     );
     assert!(site.read(file).contains(&line), "{}", site.read(file));
@@ -119,7 +119,8 @@ fn a_service_is_installed_for_systemd_and_takes_the_place_of_a_running_node() {
     assert_eq!(finish(running).code, 0);
     site.ok(&["service", "run", "node"]);
     assert!(!site.store().exists());
-    assert_eq!(site.json(&service(&["uninstall"]))["installed"], false);
+    assert!(site.cd("..").ok(&service(&["uninstall"])).contains(&format!("--name {name}")));
+    assert_eq!(site.cd("..").json(&[service(&["uninstall"]), vec!["--name", name]].concat())["installed"], false);
     assert!(site.read("../home/asked").ends_with(&format!("disable --now {name}\n")));
 
     site.write("../home/broken", "");

@@ -106,6 +106,15 @@ test("a person posts, replies, decides and force-unlocks by keyboard", async () 
   await page.keyboard.press("Enter");
   await sees("#timeline", "forces open");
   assert.deepEqual(bus(alice, "locks").locks.map(({ path }) => path), ["src/a.rs"]);
+
+  bus(bob, "say", "all", "@pat look");
+  await sees("#attention", "@pat look");
+  await page.getByText("Dismiss").click();
+  await sees("#attention", "Nothing waits");
+  await page.getByLabel("Search", { exact: true }).fill("later.rs");
+  await sees("#timeline", "Nothing has");
+  bus(bob, "lock", "later.rs");
+  await sees("#timeline", "later.rs");
   assert.deepEqual(faults, []);
 });
 

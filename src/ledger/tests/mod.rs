@@ -62,7 +62,7 @@ fn takeover(id: &str, claim: &str) -> Act {
 }
 
 fn unlock(paths: &str, force: bool) -> Act {
-    Act::Unlock { targets: paths.split_whitespace().map(target).collect(), force }
+    Act::Unlock { targets: paths.split_whitespace().map(target).collect(), force, owner: None }
 }
 
 impl Bench {

@@ -157,3 +157,15 @@ fn nodes_rank_by_promotion_then_battery_then_admission_up_to_the_limit() {
     assert_eq!(order(&bench), [1, 0, 2]);
     assert_eq!((4..=70).filter(|seed| admit(&mut bench, *seed, false).is_ok()).count(), 61);
 }
+
+#[test]
+fn force_that_names_an_owner_touches_nobody_else() {
+    let mut bench = Bench::new(&["a", "b", "c"]);
+    ["b", "c"]
+        .into_iter()
+        .for_each(|agent| drop(bench.act(agent, Act::Lock(LockRequest { shared: true, ..request("f") }))));
+    let force = || Act::Unlock { targets: vec![target("f")], force: true, owner: Some("b".into()) };
+    bench.act("a", force()).unwrap();
+    assert!(bench.act("a", force()).unwrap_err().message.contains("b does not hold"));
+    assert_eq!(bench.holders(), ["f c"]);
+}

@@ -35,6 +35,7 @@ impl Node {
     pub(super) fn lock_view(&self, ledger: &Ledger, lock: &Lock) -> LockView {
         LockView {
             lock: lock.target.reference(),
+            glob: lock.target.is_glob(),
             owner: lock.owner.clone(),
             token: lock.token,
             provisional: lock.token == 0,
@@ -180,7 +181,7 @@ impl Node {
         Ok(found.into_values().rev().take(CHANGES_CHECKED).collect())
     }
 
-    pub(super) async fn unlock(&self, cx: &Context, Unlock { targets, all, force }: Unlock) -> Result<Released> {
+    pub(super) async fn unlock(&self, cx: &Context, Unlock { targets, all, force, owner }: Unlock) -> Result<Released> {
         check_path_count(targets.len())?;
         if targets.is_empty() != all {
             return Err(Error::new(
@@ -189,7 +190,9 @@ impl Node {
                 "give paths, or --all for everything that you hold",
             ));
         }
-        released(self.act(cx.id, &self.identify(&cx.caller)?.name, Act::Unlock { targets, force }).await?.outcome)
+        released(
+            self.act(cx.id, &self.identify(&cx.caller)?.name, Act::Unlock { targets, force, owner }).await?.outcome,
+        )
     }
 
     pub(super) fn list_locks(&self, ListLocks { under, limit }: ListLocks) -> Locks {

@@ -186,7 +186,7 @@ fn a_lock_that_was_forced_while_its_holder_was_cut_off_is_not_given_back() {
         mesh.split(&[1]);
         pass(4).await;
         mesh.say(1, "still at it").await;
-        mesh.call(0, api::Unlock { targets: lock("f").targets, all: false, force: true }).await.unwrap();
+        mesh.call(0, api::Unlock { targets: lock("f").targets, force: true, ..Default::default() }).await.unwrap();
         mesh.heal();
         pass(3).await;
         assert!(mesh.locks(1).await.is_empty());

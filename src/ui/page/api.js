@@ -32,13 +32,28 @@ export function markdown(texts) {
 }
 
 /**
+ * A browser has six connections to a server, so of the hidden tabs only one keeps its stream.
  * @param {{[Name in keyof Stream]: (data: Stream[Name]) => void}} handlers
- * @param {() => void} lost
+ * @param {(isLost: boolean) => void} ended
  */
-export function follow(handlers, lost) {
-  const source = new EventSource(`/api/stream?token=${token}`);
-  for (const [name, handle] of Object.entries(handlers)) {
-    source.addEventListener(name, (event) => handle(JSON.parse(event.data)));
+export async function follow(handlers, ended) {
+  /** @param {Promise<unknown>} end */
+  async function listenUntil(end) {
+    const source = new EventSource(`/api/stream?token=${token}`);
+    let isExplained = false;
+    for (const [name, handle] of Object.entries(handlers)) {
+      source.addEventListener(name, (event) => handle(JSON.parse(event.data)));
+    }
+    source.addEventListener("problem", () => (isExplained = true));
+    source.addEventListener("error", () => (ended(!isExplained), (isExplained = false)));
+    await end;
+    source.close();
+    ended(false);
   }
-  source.addEventListener("error", lost);
+  for (;;) {
+    const turn = new AbortController();
+    const changed = new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true })).then(() => turn.abort());
+    if (document.hidden) await navigator.locks.request("hidden stream", { signal: turn.signal }, () => listenUntil(changed)).catch(() => {});
+    else await listenUntil(changed);
+  }
 }

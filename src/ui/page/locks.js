@@ -16,7 +16,7 @@ const branch = () => ({ locks: [], waiting: [], below: new Map(), count: 0 });
 
 /** @type {(root: Branch, path: string) => Branch} */
 function reach(root, path) {
-  return (path.match(/[^/]+\/?/g) ?? []).reduce((parent, name) => {
+  return (path.match(/(?:\{[^}]*\}|[^/])+\/?/g) ?? []).reduce((parent, name) => {
     const child = parent.below.get(name) ?? branch();
     parent.below.set(name, child);
     child.count += 1;
@@ -25,9 +25,9 @@ function reach(root, path) {
 }
 
 /** @param {Status["locks"][number]} lock */
-function force({ path, region, owner }) {
+function force({ path, region, glob, owner }) {
   if (!confirm(`Force ${owner}'s lock on ${path} open? ${owner} is told to stop editing it.`)) return;
-  call("unlock", { targets: [{ path, region, glob: /[*?{]/.test(path) }], force: true }).then(() => complain(null), complain);
+  call("unlock", { targets: [{ path, region, glob }], force: true, owner }).then(() => complain(null), complain);
 }
 
 /** @type {(name: string, branch: Branch) => import("./dom.js").Child[]} */

@@ -6,7 +6,7 @@ import { showLocks } from "./locks.js";
 import { showMesh } from "./mesh.js";
 import * as talk from "./talk.js";
 import * as timeline from "./timeline.js";
-import { showAgents, showAttention, showSummary, showTasks } from "./work.js";
+import { showAgents, showAttention, showMentions, showSummary, showTasks } from "./work.js";
 
 /** @type {Record<string, string>} */
 const SHORTCUTS = { "/": "#find input", m: "#post textarea" };
@@ -21,6 +21,7 @@ follow(
     events({ events }) {
       const has = (/** @type {RegExp} */ type) => !isFollowing || events.some((event) => type.test(String(event.type)));
       if (has(/^board\.|^thread\.(resolved|decided)/)) talk.showBoard().catch(complain);
+      if (!isFollowing || events.some(({ mentions }) => Array.isArray(mentions) && mentions.length)) showMentions().catch(complain);
       if (has(/^(thread|handoff)\./)) talk.refreshDialog();
       if (isFollowing) return timeline.addEvents(events);
       isFollowing = true;
@@ -32,8 +33,8 @@ follow(
       complain(`This page is out of date: ${message}; ${hint}`);
     },
   },
-  () => {
-    if (isFollowing) complain("This page is out of date: bus ui has stopped. Run it again, and open its new link.");
+  (isLost) => {
+    if (isLost) complain("This page is out of date: bus ui has stopped. Run it again, and open its new link.");
     isFollowing = false;
   },
 );

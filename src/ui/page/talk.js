@@ -10,11 +10,14 @@ const dialog = find("#detail", HTMLDialogElement);
 const answer = find("#answer", HTMLFormElement);
 let me = "";
 let opened = "";
+const draft = find("#answer textarea", HTMLTextAreaElement);
+/** @type {Map<string, string>} What was typed in other threads. */
+const drafts = new Map();
 
 /** @param {string} id */
 async function thread(id) {
   const { topic, parties, status, messages, resolutions, shown } = await call("get_thread", { id });
-  answer.hidden = resolutions.length > 0;
+  answer.hidden = resolutions.length > 0 && !draft.value;
   find("#answer [name=reply]", HTMLElement).hidden = !parties.includes(me);
   if (shown.mail.length) call("mark_read", { shown }).catch(complain);
   const talk = messages.map((message) => [time(message.time), row(html("b", {}, message.from), quiet(message.state)), said(message.body)]);
@@ -51,7 +54,9 @@ async function draw(id) {
 /** @param {string} id */
 export function opener(id) {
   function open() {
-    if (id !== opened) answer.reset();
+    drafts.set(opened, draft.value);
+    draft.value = drafts.get(id) ?? "";
+    find("#answer output", HTMLOutputElement).value = "";
     opened = id;
     draw(id).then(() => dialog.showModal(), complain);
   }
@@ -97,7 +102,7 @@ export function showAddressees({ agents, agent }) {
 function sends(form, send) {
   const [text, output] = [find(`#${form.id} textarea`, HTMLTextAreaElement), find(`#${form.id} output`, HTMLOutputElement)];
   text.addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit(find(`#${form.id} button:not([hidden])`, HTMLButtonElement));
   });
   form.addEventListener("submit", async (event) => {
     event.preventDefault();

@@ -9,6 +9,9 @@ import { opener } from "./talk.js";
 const PAGE = 100;
 const SHOWN_CHARS = 2000;
 const TYPING_PAUSE_MS = 150;
+/** The node searches all of these. Of other events, the latest are sifted here. */
+const INDEXED = /^(msg\.|thread\.(?!escalated)|board\.appended|change\.)/;
+const SIFTED = 1000;
 /** @type {Record<string, string>} */
 const VERBS = {
   "msg.public": "says",
@@ -39,6 +42,7 @@ const earlier = find("#earlier", HTMLButtonElement);
 let held = { lines: [], limit: PAGE };
 /** Counts the loads, so that a slow answer does not replace a later one. */
 let loads = 0;
+let isDue = false;
 
 /** @type {(line: Line, ...keys: string[]) => string} */
 const first = (line, ...keys) => String(keys.map((key) => line[key]).find((value) => value && typeof value === "string") ?? "");
@@ -46,7 +50,7 @@ const first = (line, ...keys) => String(keys.map((key) => line[key]).find((value
 /** @param {Line} line */
 function entry(line) {
   const [type, id, text] = [first(line, "type"), first(line, "thread", "id"), first(line, "body", "summary", "text", "note", "reason")];
-  const who = first(line, "actor", "by", "from", "owner", "peer", "agent");
+  const who = type.startsWith("node.") ? first(line, "actor") : first(line, "actor", "by", "from", "owner", "peer", "agent");
   const what = first(line, "path", "claim", "section", "to", "project", "name");
   const heading = row(who && html("b", {}, who), quiet(VERBS[type] ?? type.replace(/[._]/g, " ")), what && html("span", { class: "path" }, what), id && opener(id));
   return html("li", {}, time(Number(line.ts) * 1000), heading, said(text.length > SHOWN_CHARS ? `${text.slice(0, SHOWN_CHARS)}…` : text));
@@ -67,6 +71,7 @@ function hold(lines) {
 
 /** @param {Line[]} lines */
 export function addEvents(lines) {
+  if (words.value.trim()) return loadSoon();
   hold(lines.filter((line) => first(line, "type").startsWith(prefix.value)));
 }
 
@@ -77,10 +82,15 @@ export async function load() {
     const { events } = await call("get_events", { prefix: prefix.value, limit: PAGE });
     return mine === loads ? hold(events) : undefined;
   }
-  const { hits } = await call("search", { words: words.value, limit: PAGE });
-  const found = hits.map(({ source, from, text, time: when }) => {
-    return html("li", {}, time(when), row(html("b", {}, from), source === "chat" || source === "board" ? quiet(source) : opener(source)), said(text));
+  const [{ hits }, { events }] = await Promise.all([call("search", { words: words.value, limit: PAGE }), call("get_events", { prefix: prefix.value, limit: SIFTED })]);
+  const kindOf = (/** @type {string} */ source) => (source === "chat" ? "msg." : /^[tm]\d/.test(source) ? "thread." : source);
+  const spoken = hits.filter(({ source }) => !prefix.value || kindOf(source) === prefix.value).map(({ source, from, text, time: when }) => {
+    return { when, item: html("li", {}, time(when), row(html("b", {}, from), source === "chat" || source === "board" ? quiet(source) : opener(source)), said(text)) };
   });
+  const others = events.filter((line) => !INDEXED.test(first(line, "type"))).map((line) => ({ when: Number(line.ts) * 1000, item: entry(line) }));
+  const wanted = words.value.toLowerCase().trim().split(/\s+/);
+  const fitting = others.filter(({ item }) => wanted.every((word) => item.textContent?.toLowerCase().includes(word)));
+  const found = [...spoken, ...fitting].sort((one, other) => other.when - one.when).slice(0, PAGE).map(({ item }) => item);
   if (mine !== loads) return;
   earlier.hidden = true;
   show("#timeline", ...found, !found.length && html("li", {}, quiet("Nothing has all those words.")));
@@ -94,12 +104,14 @@ async function loadEarlier() {
   hold(events);
 }
 
+function loadSoon() {
+  if (isDue) return;
+  isDue = true;
+  setTimeout(() => ((isDue = false), load().catch(complain)), TYPING_PAUSE_MS);
+}
+
 export function listen() {
-  let typing = 0;
   find("#find", HTMLFormElement).addEventListener("submit", (event) => event.preventDefault());
-  find("#find", HTMLFormElement).addEventListener("input", () => {
-    clearTimeout(typing);
-    typing = setTimeout(() => load().catch(complain), TYPING_PAUSE_MS);
-  });
+  find("#find", HTMLFormElement).addEventListener("input", loadSoon);
   earlier.addEventListener("click", () => loadEarlier().catch(complain));
 }

@@ -1,6 +1,7 @@
 /** Who is here, what they have taken on, and what waits for somebody. */
 
-import { chip, html, list, quiet, row, said, show, span } from "./dom.js";
+import { call } from "./api.js";
+import { chip, complain, html, list, quiet, row, said, show, span } from "./dom.js";
 import { opener } from "./talk.js";
 
 /** @typedef {import("bus-schema").Status} Status */
@@ -37,8 +38,22 @@ export function showAgents({ agents, claims, nodes }) {
   show("#agents", list(items, "Nobody has joined."));
 }
 
+/** @type {{status?: Status, mentions: (() => import("./dom.js").Child[])[]}} */
+const waiting = { mentions: [] };
+
+/** Mail that belongs to no thread stays until it is dismissed. */
+export async function showMentions() {
+  const { mail, shown } = await call("sync", {});
+  waiting.mentions = mail.slice(mail.length - shown.mail.length).flatMap(({ from, body, about }, nth) => {
+    const dismiss = () => call("mark_read", { shown: { mail: [shown.mail[nth]], feed: null, changes: [] } }).then(showMentions).catch(complain);
+    return about ? [] : [() => [row(html("b", {}, from), chip("for you", "warn"), html("button", { class: "small", "data-key": `mail ${shown.mail[nth]}`, click: dismiss }, "Dismiss")), said(body)]];
+  });
+  if (waiting.status) showAttention(waiting.status);
+}
+
 /** @param {Status} status */
-export function showAttention({ threads, handoffs, join_requests, agent }) {
+export function showAttention(status) {
+  const { threads, handoffs, join_requests, agent } = (waiting.status = status);
   const isDue = (/** @type {Status["threads"][number]} */ { status, parties, last }) =>
     status === "open" || status === "needs_decision" || (status === "chat" && parties.includes(agent ?? "") && last !== agent);
   const talks = threads.filter(isDue).map(({ id, topic, parties, status, last }) => {
@@ -49,9 +64,9 @@ export function showAttention({ threads, handoffs, join_requests, agent }) {
     return [row(opener(id), html("b", {}, from), `offers ${claim}`, chip(`waits for ${to ?? "anyone"}`, "warn")), said(next_action)];
   });
   const knocks = join_requests.map(({ name, from }) => [row(html("b", {}, name), `asks to join from ${from ?? "afar"}`, html("code", {}, "bus peers approve CODE"))]);
-  const count = talks.length + offers.length + knocks.length;
+  const count = talks.length + offers.length + knocks.length + waiting.mentions.length;
   document.title = count ? `(${count}) bus` : "bus";
-  show("#attention", list([...talks, ...offers, ...knocks], "Nothing waits."));
+  show("#attention", list([...waiting.mentions.map((draw) => draw()), ...talks, ...offers, ...knocks], "Nothing waits."));
 }
 
 /** @param {Status} status */
