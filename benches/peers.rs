@@ -141,8 +141,9 @@ fn speed() {
     let says = rate(|_| |text: &str| (run(bob, &[BUS, "say", "all", text]), 1).1);
     let sends = rate(|_| |text: &str| (send(text), 1).1);
     println!("{:24} {says:7.0} {sends:7.0} {:6.2}x hcom send", "8 senders, a second", says / sends);
+    let urls = [0, 1, 2].map(|member| etcd.url(member) + "/v3/kv/put");
     let puts = rate(|nth| {
-        let (agent, url) = (ureq::Agent::new_with_defaults(), etcd.url(nth) + "/v3/kv/put");
+        let (agent, url) = (ureq::Agent::new_with_defaults(), urls[nth % 3].clone());
         move |_: &str| {
             agent.post(&url).send(PUT).and_then(|answer| answer.into_body().read_to_vec()).map(|_| 1).unwrap()
         }
