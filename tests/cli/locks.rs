@@ -88,7 +88,8 @@ fn a_timeout_keeps_the_place_and_an_interrupt_gives_it_up() {
     }
     let waiting = carol.spawn(&["lock", "f", "--wait"]);
     eventually("carol queues", || queue() == ["bob", "carol"]);
-    signal(waiting.id() as i32, Signal::INT);
+    // Not SIGINT, which a shell's background jobs and all their children ignore.
+    signal(waiting.id() as i32, Signal::TERM);
     finish(waiting);
     eventually("carol's place is given up", || queue() == ["bob"]);
     carol.fails(4, &["lock", "f", "--wait", "--timeout", "0"], "place 2");
