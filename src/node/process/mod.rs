@@ -74,11 +74,12 @@ fn run(store: StoreDir, lock: File, ready: impl FnOnce(BusId, ThisNode)) -> Resu
             runtime.block_on(serve(&store, &lock, &mut ready)).inspect_err(|error| error!(%error, "the node failed"));
         // Closes the port before the lock lets the next node in, which will want the same one.
         runtime.shutdown_timeout(Duration::from_millis(100));
-        if ending? == Ending::Stop {
+        let ending = ending?;
+        // The next run, or whoever stopped this one, may move the database, so this one must have let go of it.
+        WORKERS.take().into_iter().for_each(|worker| drop(worker.join()));
+        if ending == Ending::Stop {
             return Ok(());
         }
-        // The next run may set the database aside, so this one must have let go of it.
-        WORKERS.take().into_iter().for_each(|worker| drop(worker.join()));
     }
 }
 
