@@ -27,3 +27,8 @@ pub use mesh::{
 };
 pub use ticket::{Secret, Ticket, TicketError};
 pub use transport::{Channel, Incoming, JoinAttempt, Link, Route, Survey, Transport};
+
+/// The system's wall clock.
+pub fn unix_millis() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}

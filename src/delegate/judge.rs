@@ -3,8 +3,9 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use meshbus_net::unix_millis;
 use serde_json::Value;
 
 use super::wire::{self, Activity, Message, Request};
@@ -21,10 +22,6 @@ const STORED_WITHIN: Duration = Duration::from_millis(300);
 const LATEST: usize = 4;
 const SUBAGENT_DEPTH: usize = 8;
 pub(super) const NOT_STARTED: &str = "accepted, and not started yet";
-
-pub(super) fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
-}
 
 #[derive(Debug, PartialEq)]
 enum Verdict {
@@ -145,7 +142,7 @@ impl Workspace {
                 STARTS_WITHIN / 1000
             )
         };
-        match unknown_model().or_else(|| (now() > since + STARTS_WITHIN).then(overdue)) {
+        match unknown_model().or_else(|| (unix_millis() > since + STARTS_WITHIN).then(overdue)) {
             Some(cause) => (TaskState::Failed, Some(cause)),
             None => (TaskState::Running, Some(NOT_STARTED.into())),
         }

@@ -4,6 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::{Context, Credentials, Registry};
+use crate::node::machine;
 use crate::project::Project;
 use crate::{Error, Result};
 
@@ -27,7 +28,7 @@ fn variable(name: &str) -> Option<String> {
 impl Registry {
     /// The user's own.
     pub fn from_env() -> Result<Self> {
-        let home = env::home_dir().ok_or_else(|| Error::invalid("there is no home directory", "set HOME"))?;
+        let home = machine::home_dir()?;
         let config = variable("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
         Ok(Self { file: config.join("space-bus/rosters.json"), home, active: None })
     }
@@ -63,7 +64,7 @@ impl Lookup {
         };
         let username = variable("OPENCODE_SERVER_USERNAME").unwrap_or_else(|| "opencode".into());
         let credentials = variable("OPENCODE_SERVER_PASSWORD").map(|password| Credentials { username, password });
-        let state_dir = crate::node::machine::state_dir()?;
+        let state_dir = machine::state_dir()?;
         Ok(roster.map(|roster| Context {
             roster,
             home: registry.home,

@@ -135,7 +135,7 @@ impl Workspace {
 
     /// The inner error says why there is no such session. Any directory's routes find it, so only its own is believed.
     fn locate(&self, id: &str) -> Result<Result<Located, String>> {
-        if id.is_empty() || id.len() > 128 || !id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
+        if !wire::is_id(id) {
             return Ok(Err("that is not the form of a session's id".into()));
         }
         let any =

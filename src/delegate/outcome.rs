@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::endpoint::escape;
-use super::judge::now;
 use super::wire::{Message, Summary};
 use super::{Located, Workspace};
 use crate::api::*;
@@ -97,7 +96,7 @@ impl Workspace {
             ));
         }
         loop {
-            let (asked, messages) = (now(), self.read_messages(&located, MESSAGES)?);
+            let (asked, messages) = (meshbus_net::unix_millis(), self.read_messages(&located, MESSAGES)?);
             let turn = last_turn(&messages);
             let has_edited = turn.iter().any(|message| message.has("patch"));
             let patience = if turn_diffs(turn).is_empty() { DIFF_PATIENCE } else { DIFF_SETTLES };

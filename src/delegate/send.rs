@@ -22,11 +22,6 @@ fn usage(message: &str) -> Error {
 impl Task {
     pub(crate) fn check(&self) -> Result<()> {
         let is_steering = self.action.is_some() || !self.answers.is_empty();
-        let is_id = |id: &String| {
-            id.starts_with("msg")
-                && id.len() <= 128
-                && id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
-        };
         text::within("title", self.title.as_deref().unwrap_or_default(), text::NOTE_BYTES)?;
         text::within("answer", self.answers.concat().concat(), text::MESSAGE_BYTES)?;
         match self {
@@ -34,7 +29,7 @@ impl Task {
                 Err(usage("an answer or a decision needs a session"))
             }
             Self { session_id: None, project: None, .. } => Err(usage("a task needs a project or a session")),
-            Self { message_id: Some(id), .. } if !is_id(id) => {
+            Self { message_id: Some(id), .. } if !(id.starts_with("msg") && wire::is_id(id)) => {
                 Err(usage("a message's id is `msg`, then letters, digits, `_` or `-`"))
             }
             _ if self.action.is_some() && !(self.answers.is_empty() && trim(&self.prompt).is_empty()) => {

@@ -103,3 +103,8 @@ pub fn cause(error: &Value) -> Option<String> {
     let parts: Vec<&str> = error["name"].as_str().or(error["_tag"].as_str()).into_iter().chain(message).collect();
     (!parts.is_empty()).then(|| crate::text::shorten(&parts.join(": "), 500))
 }
+
+/// Ids go into routes unescaped.
+pub fn is_id(id: &str) -> bool {
+    (1..=128).contains(&id.len()) && id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+}

@@ -106,7 +106,7 @@ pub fn present(project: &Project, home: &Path) -> Vec<Cli> {
 }
 
 pub fn run(project: &Project, Options { cli, scope, language, removes, dry_run }: Options) -> Result<Installed> {
-    let home = env::home_dir().ok_or_else(|| Error::invalid("there is no home directory", "set HOME"))?;
+    let home = crate::node::machine::home_dir()?;
     match (cli, scope) {
         (Some(Cli::Kimi), Some(Scope::Project)) => {
             return Err(Error::invalid(

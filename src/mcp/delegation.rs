@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use clap::ValueEnum;
 use rmcp::model::{JsonObject, Tool};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::api::Errand;
-use crate::delegate::RegistryRequest;
+use crate::delegate::{RegistryAction, RegistryRequest};
 use crate::{Error, ErrorKind, Result};
 
 const PREFIX: &str = "bus_";
@@ -45,17 +46,7 @@ pub fn list() -> Vec<Tool> {
         "action": { "type": "string", "enum": ["allow", "reject", "abort"], "description": "Instead of a prompt. Allow a permission only if your user would" },
         "requestId": about("The pending request that is meant"),
     });
-    let actions = [
-        "list",
-        "use",
-        "create",
-        "register",
-        "unregister",
-        "set-default",
-        "add-project",
-        "remove-project",
-        "update-project",
-    ];
+    let actions = RegistryAction::value_variants();
     let project = object(json!({ "name": text, "path": text, "description": text }));
     let managed = object(json!({ "command": texts, "cwd": text, "port": { "type": "integer" } }));
     let registry = json!({

@@ -1,10 +1,10 @@
 //! What the node needs to know of the computer that it runs on.
 
+use meshbus_net::unix_millis;
 use std::net::IpAddr;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, fs};
 
 use if_addrs::IfAddr;
@@ -38,9 +38,12 @@ impl Clock {
             let now = clock_gettime(SINCE_BOOT);
             now.tv_sec as u64 * 1000 + now.tv_nsec as u64 / 1_000_000
         };
-        let wall = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
-        Self { uptime: Arc::new(uptime), wall: Arc::new(wall) }
+        Self { uptime: Arc::new(uptime), wall: Arc::new(unix_millis) }
     }
+}
+
+pub fn home_dir() -> Result<PathBuf> {
+    env::home_dir().ok_or_else(|| crate::Error::invalid("there is no home directory", "set HOME"))
 }
 
 pub fn profile(name: String) -> Result<Profile> {

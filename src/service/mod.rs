@@ -81,7 +81,7 @@ impl Service {
     pub fn new(manager: Manager, kind: Kind, subject: &str, arguments: Vec<String>) -> Result<Self> {
         let kind = KINDS[kind as usize];
         let name = format!("bus-{kind}-{}", &Uid::derived(&[subject.as_bytes()]).to_string()[..8]);
-        let home = std::env::home_dir().ok_or_else(|| Error::invalid("there is no home directory", "set HOME"))?;
+        let home = crate::node::machine::home_dir()?;
         let file = if manager == Manager::Systemd { systemd::file(&home, &name) } else { launchd::file(&home, &name) };
         let environment = VARIABLES.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?))).collect();
         let command = [crate::install::this_program()?].into_iter().chain(arguments).collect();

@@ -1,7 +1,7 @@
 //! Gets a link to every member and relay: directly if it can, and otherwise through one that has.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use libp2p::multiaddr::Protocol;
 use libp2p::swarm::dial_opts::{DialOpts, PeerCondition};
@@ -22,7 +22,7 @@ const TROUBLES_KEPT: usize = 24;
 impl Driver {
     /// Brings the gate, the links and the dialling into line with who the members and relays are.
     pub(super) fn review_peers(&mut self, delay: Duration) {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+        let now = crate::unix_millis();
         self.relays = self.book.relays.dialled_at(now).map(|relay| (relay.key, relay.address)).collect();
         self.farewell = (self.relays.len() > self.book.relays.iter().count()).then(|| Instant::now() + FAREWELL);
         let relays: BTreeSet<PublicKey> = self.relays.keys().copied().collect();
