@@ -169,3 +169,13 @@ fn force_that_names_an_owner_touches_nobody_else() {
     assert!(bench.act("a", force()).unwrap_err().message.contains("b does not hold"));
     assert_eq!(bench.holders(), ["f c"]);
 }
+
+#[test]
+fn the_standing_ticket_ends_by_the_wall_clock() {
+    use meshbus_net::{Pass, Refusal};
+    let (mut bench, pass) = (Bench::new(&[]), Pass([1; 16]));
+    bench.run(Op::IssueTicket { pass, expires: Some(MINUTE) }).unwrap();
+    assert_eq!(bench.ledger.honours(pass, MINUTE - 1), Ok(()));
+    assert_eq!(bench.ledger.honours(pass, MINUTE), Err(Refusal::Expired));
+    assert_eq!(bench.ledger.honours(Pass([2; 16]), 0), Err(Refusal::Unknown));
+}
