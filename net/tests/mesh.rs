@@ -95,6 +95,16 @@ async fn members_link_over_each_carrier_on_one_port_and_carry_large_frames() {
 }
 
 #[tokio::test]
+async fn gossip_is_passed_on_to_a_member_that_its_author_has_no_link_to() {
+    let founder = start(0, roster(&[(0, 0), (0, 1), (0, 2)]), Vec::new()).await;
+    // Neither has heard of the other.
+    let author = start(1, roster(&[(0, 0), (0, 1)]), founder.mesh.survey().addresses).await;
+    let mut reader = start(2, roster(&[(0, 0), (0, 2)]), founder.mesh.survey().addresses).await;
+    author.gossip_to(&mut reader).await;
+    assert!(author.mesh.links().into_keys().eq([id(0)]));
+}
+
+#[tokio::test]
 async fn a_stranger_and_a_removed_node_get_no_link_and_no_gossip() {
     let members = roster(&[(0, 0), (0, 1), (0, 2)]);
     let mut founder = start(0, members.clone(), Vec::new()).await;

@@ -11,15 +11,17 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, OptionalSend, RaftLogReader};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::time::{Anchor, LogClock, Uptime};
 use super::types::{Entry, LogId, Types, Vote};
 use crate::codec::{decode, encode};
 
-/// The commit point only shortens recovery, so it rides along with the next write if one comes soon.
+/// The commit point only shortens recovery, so it is written this much later, or with a write in the second half of that.
 const COMMIT_POINT_DELAY: Duration = Duration::from_millis(20);
+/// The log is trimmed once this many bytes were appended, however few entries they are.
+const HEAVY_BYTES: usize = 8 << 20;
 
 /// One change to stored state. Entries and values are opaque bytes.
 #[derive(Debug)]
@@ -64,6 +66,8 @@ struct Memory {
     vote: Option<Vote>,
     committed: Option<LogId>,
     purged: Option<LogId>,
+    /// Since the last trim.
+    appended_bytes: usize,
 }
 
 /// openraft's log storage. The log is short, since snapshots trim it, so all of it is in memory.
@@ -73,6 +77,7 @@ pub struct Log {
     jobs: mpsc::UnboundedSender<Job>,
     disk: Arc<dyn Disk>,
     pub(super) clock: LogClock,
+    pub(super) heavy: Arc<Notify>,
     pub(super) newest_snapshot: Arc<tokio::sync::Mutex<Option<LogId>>>,
 }
 
@@ -89,11 +94,22 @@ impl Log {
             vote: stored(&*disk, "vote")?,
             purged: stored(&*disk, "purged")?,
             committed,
+            appended_bytes: 0,
         };
         let clock = LogClock::new(uptime, anchor);
         let (jobs, queued) = mpsc::unbounded_channel();
         let worker = work(disk.clone(), clock.clone(), queued);
-        Ok((Self { memory: Arc::new(Mutex::new(memory)), jobs, disk, clock, newest_snapshot: Arc::default() }, worker))
+        Ok((
+            Self {
+                memory: Arc::new(Mutex::new(memory)),
+                jobs,
+                disk,
+                clock,
+                heavy: Arc::default(),
+                newest_snapshot: Arc::default(),
+            },
+            worker,
+        ))
     }
 
     pub(super) fn get<T: DeserializeOwned>(&self, key: &str) -> io::Result<Option<T>> {
@@ -158,8 +174,12 @@ async fn work(disk: Arc<dyn Disk>, clock: LogClock, mut queued: mpsc::UnboundedR
         if !urgent {
             continue;
         }
+        let is_ripe = |(_, due): &mut (_, Instant)| *due <= Instant::now() + COMMIT_POINT_DELAY / 2;
+        let is_owed = !open || jobs.iter().any(|job| matches!(job, Job::Await(..)));
         writes.extend(
-            commit_point.take().map(|(id, _)| Write::Set { key: "committed", value: encode(&(id, clock.anchor())) }),
+            commit_point
+                .take_if(|point| is_owed || is_ripe(point))
+                .map(|(id, _)| Write::Set { key: "committed", value: encode(&(id, clock.anchor())) }),
         );
         let outcome = if writes.is_empty() { Ok(()) } else { disk.write(&writes) };
         open &= outcome.is_ok();
@@ -226,8 +246,14 @@ impl RaftLogStorage<Types> for Log {
         let mut memory = self.memory.lock();
         let mut writes = Vec::new();
         for entry in entries {
-            writes.push(Write::Append { index: entry.log_id.index, entry: encode(&entry) });
+            let encoded = encode(&entry);
+            memory.appended_bytes += encoded.len();
+            writes.push(Write::Append { index: entry.log_id.index, entry: encoded });
             memory.entries.push_back(entry);
+        }
+        if memory.appended_bytes > HEAVY_BYTES {
+            memory.appended_bytes = 0;
+            self.heavy.notify_one();
         }
         self.submit(Job::Append(writes, flushed))
     }
@@ -242,7 +268,7 @@ impl RaftLogStorage<Types> for Log {
         {
             let mut memory = self.memory.lock();
             memory.entries.retain(|entry| entry.log_id.index > last.index);
-            memory.purged = Some(last);
+            (memory.purged, memory.appended_bytes) = (Some(last), 0);
         }
         self.persist(vec![Write::Purge { through: last.index }, Write::Set { key: "purged", value: encode(&last) }])
             .await

@@ -7,6 +7,7 @@
 mod applier;
 mod log;
 mod policy;
+mod proposals;
 mod rpc;
 mod steer;
 mod time;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{Config, EmptyNode, ServerState, SnapshotPolicy};
+use openraft::{Config, EmptyNode, SnapshotPolicy};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -37,7 +38,7 @@ use crate::codec::decode;
 use crate::{NodeId, Transport, random};
 use policy::Report;
 use rpc::{Call, Message, Wire};
-use types::{Raft, Stamped};
+use types::Raft;
 
 /// Entries between snapshots, and entries kept after one for members that lag a little.
 const SNAPSHOT_EVERY: u64 = 4096;
@@ -152,7 +153,8 @@ impl Consensus {
         let ((proposals, proposed), (calls, called)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let mut tasks = JoinSet::new();
         tasks.spawn(steer::Helm::new(shared.clone(), publisher).run());
-        tasks.spawn(stamp_proposals(shared.clone(), log.clone(), proposed));
+        tasks.spawn(proposals::append(shared.clone(), log.clone(), proposed));
+        tasks.spawn(trim_heavy_log(shared.clone(), log.clone()));
         tasks.spawn(answer_calls(shared.clone(), called));
         Ok(Self { me, shared, log, standing, proposals, calls, _tasks: tasks })
     }
@@ -273,30 +275,12 @@ async fn answer_calls(shared: Arc<Shared>, mut called: mpsc::UnboundedReceiver<(
     }
 }
 
-/// Appends proposals while this node leads, and drops them otherwise.
-async fn stamp_proposals(shared: Arc<Shared>, log: Log, mut proposed: mpsc::UnboundedReceiver<Vec<u8>>) {
-    let mut metrics = shared.raft.metrics();
-    let mut term_anchor = None;
-    while let Some(command) = proposed.recv().await {
-        // Log time goes on from the last stamp, so a new leader first applies all earlier terms.
-        let term = loop {
-            {
-                let seen = metrics.borrow_watched();
-                if seen.state != ServerState::Leader {
-                    break None;
-                }
-                if seen.last_applied.is_some_and(|id| id.leader_id.term == seen.current_term) {
-                    break Some(seen.current_term);
-                }
-            }
-            if metrics.changed().await.is_err() {
-                return;
-            }
-        };
-        let Some(term) = term else { continue };
-        let (_, anchor) =
-            *term_anchor.insert(term_anchor.filter(|(of, _)| *of == term).unwrap_or((term, log.clock.anchor())));
-        shared.raft.client_write_ff(Stamped { at: log.clock.since(anchor), command }, None).await.ok();
+/// openraft trims the log by its number of entries, but a few large ones could fill the memory.
+async fn trim_heavy_log(shared: Arc<Shared>, log: Log) {
+    loop {
+        log.heavy.notified().await;
+        let covered = shared.raft.metrics().borrow_watched().snapshot.map_or(0, |id| id.index);
+        shared.raft.trigger().purge_log(covered).await.and(shared.raft.trigger().snapshot().await).ok();
     }
 }
 

@@ -18,8 +18,6 @@ use super::types::Types;
 use super::{Shared, Standing};
 use crate::NodeId;
 
-/// How stale a judgement of silence can be.
-const TICK: Duration = Duration::from_millis(100);
 /// While things are in flux, progress is looked for this often.
 const BUSY_TICK: Duration = Duration::from_millis(5);
 const BUSY_FOR: Duration = Duration::from_millis(250);
@@ -63,8 +61,8 @@ impl Helm {
         let shared = self.shared.clone();
         let mut votes = shared.raft.watch_vote_progress();
         loop {
-            self.step();
-            let tick = if Instant::now() < self.busy_until { BUSY_TICK } else { TICK };
+            let stands_for = self.step();
+            let tick = if Instant::now() < self.busy_until { BUSY_TICK } else { stands_for };
             tokio::select! {
                 biased;
                 () = shared.stirred.notified() => {}
@@ -76,7 +74,7 @@ impl Helm {
         }
     }
 
-    fn step(&mut self) {
+    fn step(&mut self) -> Duration {
         let watched = self.shared.raft.metrics();
         let metrics = watched.borrow_watched().clone();
         let facts = self.facts(&metrics);
@@ -92,6 +90,7 @@ impl Helm {
             info!(?action, term = facts.term, "steering");
             self.acting.spawn(act(self.shared.clone(), action, metrics));
         }
+        decision.stands_for
     }
 
     fn facts(&self, metrics: &RaftMetrics<Types>) -> Facts {

@@ -237,6 +237,10 @@ impl LinkTable {
         self.0.lock().contains_key(&node)
     }
 
+    pub fn nodes(&self) -> Vec<NodeId> {
+        self.0.lock().keys().copied().collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.lock().is_empty()
     }

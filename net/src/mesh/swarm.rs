@@ -86,6 +86,7 @@ fn gossip(bus: BusId) -> Result<gossipsub::Behaviour, Box<dyn Error>> {
     let config = gossipsub::ConfigBuilder::default()
         .validation_mode(gossipsub::ValidationMode::Anonymous)
         .message_id_fn(|message| gossipsub::MessageId::new(&Sha256::digest(&message.data)[..16]))
+        .validate_messages()
         .heartbeat_initial_delay(Duration::from_millis(200))
         .duplicate_cache_time(Duration::from_secs(10))
         .build()?;

@@ -1,7 +1,7 @@
 //! The rank policy: who campaigns, who votes, and when leadership moves back.
 //!
 //! It is pure. openraft keeps every action safe whatever this decides; a poor decision costs only
-//! time. Call [`Policy::step`] whenever a fact changes, and at least every tenth of a second.
+//! time. Call [`Policy::step`] whenever a fact changes, and again by [`Decision::stands_for`].
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -25,6 +25,10 @@ const VOTER_GRACE: Duration = Duration::from_secs(4);
 const HOLD_DOWN: Duration = Duration::from_millis(500);
 const LONGEST_HOLD_DOWN: Duration = Duration::from_secs(60);
 const DROP_MEMORY: Duration = Duration::from_secs(300);
+
+/// How stale a judgement may be, and how stale while the leader is heard and the voters answer it.
+const RECHECK: Duration = Duration::from_millis(100);
+const RECHECK_AT_REST: Duration = Duration::from_millis(400);
 
 /// A member, in a list sorted by rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,6 +106,7 @@ pub(super) struct Decision {
     /// Nothing more can be handed on, so a leaving node may go.
     pub free_to_leave: bool,
     pub action: Option<Action>,
+    pub stands_for: Duration,
 }
 
 #[derive(Default)]
@@ -146,6 +151,23 @@ impl Facts {
         if node == self.me { self.leaving } else { self.report_of(node).is_some_and(|report| report.leaving) }
     }
 
+    /// How soon silence could count as a loss.
+    fn time_to_doubt(&self, leader: Option<NodeId>) -> Duration {
+        let quietest_voter =
+            || self.peers.iter().filter(|(node, _)| self.votes(**node)).map(|(_, peer)| peer.silent).max();
+        match leader {
+            _ if self.leaving => RECHECK,
+            Some(leader) if leader == self.me => (LEADER_SILENCE * 2)
+                .saturating_sub(quietest_voter().unwrap_or_default())
+                .clamp(RECHECK, RECHECK_AT_REST),
+            Some(leader) => {
+                let allowed = LEADER_SILENCE + self.peers.get(&leader).map_or(Duration::ZERO, |peer| peer.rtt * 4);
+                allowed.saturating_sub(self.leader_silent.unwrap_or_default()).min(RECHECK_AT_REST)
+            }
+            None => RECHECK,
+        }
+    }
+
     fn live_leader(&self) -> Option<NodeId> {
         self.leader.filter(|leader| {
             let heard = |(silent, peer): (Duration, &Peer)| silent < LEADER_SILENCE + peer.rtt * 4;
@@ -182,7 +204,7 @@ impl Policy {
         let has_heir = facts.seats.iter().any(|seat| facts.report_of(seat.node).is_some_and(|its| !its.leaving));
         let burdened = leading || facts.votes(facts.me);
         let free_to_leave = !burdened || !has_heir || (leader.is_none() && !electable);
-        Decision { report, leader, electable, free_to_leave, action }
+        Decision { report, leader, electable, free_to_leave, action, stands_for: facts.time_to_doubt(leader) }
     }
 
     fn take_attendance(&mut self, facts: &Facts) {

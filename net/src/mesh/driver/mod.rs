@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use libp2p::core::transport::ListenerId;
+use libp2p::gossipsub::MessageAcceptance;
 use libp2p::swarm::SwarmEvent;
 use libp2p::swarm::dial_opts::DialOpts;
-use libp2p::{Multiaddr, dcutr, gossipsub, mdns};
+use libp2p::{Multiaddr, PeerId, dcutr, gossipsub, mdns};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -145,13 +146,9 @@ impl Driver {
         match event {
             SwarmEvent::Behaviour(BehaviourEvent::Gossip(gossipsub::Event::Message {
                 propagation_source,
+                message_id,
                 message,
-                ..
-            })) => {
-                if let Some(key) = PublicKey::of_peer(&propagation_source) {
-                    self.report(Incoming::Gossip { from: key.id(), bytes: message.data });
-                }
-            }
+            })) => self.gossiped(propagation_source, &message_id, message.data),
             SwarmEvent::Behaviour(BehaviourEvent::Mdns(mdns::Event::Discovered(found))) => {
                 for (peer, address) in found.into_iter().filter(|(_, address)| Carrier::of(address) == Carrier::Tcp) {
                     if let Some(key) = PublicKey::of_peer(&peer).filter(|key| self.board.gate.lock().is_member(key)) {
@@ -188,6 +185,19 @@ impl Driver {
             }
             _ => {}
         }
+    }
+
+    /// An author sends to all its links, so a message is passed on only if this node has one that the sender lacks.
+    fn gossiped(&mut self, sender: PeerId, id: &gossipsub::MessageId, bytes: Vec<u8>) {
+        let Some(from) = PublicKey::of_peer(&sender).map(|key| key.id()) else { return };
+        let reaches_all = self.survey.lock().neighbours.get(&from).is_some_and(|theirs| {
+            self.board.members.nodes().iter().all(|node| *node == from || theirs.contains_key(node))
+        });
+        let verdict = if reaches_all { MessageAcceptance::Ignore } else { MessageAcceptance::Accept };
+        if let Some(gossip) = self.board.swarm.behaviour_mut().gossip.as_mut() {
+            gossip.inner.report_message_validation_result(id, &sender, verdict);
+        }
+        self.report(Incoming::Gossip { from, bytes });
     }
 
     fn addresses_changed(&mut self) {

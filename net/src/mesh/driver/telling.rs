@@ -81,11 +81,11 @@ impl Driver {
         self.reserve_circuits();
         if untold.roster || untold.passes || untold.book || untold.links {
             let news = self.news_for_members(&untold);
-            self.board.members.describe().into_keys().for_each(|node| self.board.members.tell(node, &news));
+            self.board.members.nodes().into_iter().for_each(|node| self.board.members.tell(node, &news));
         }
         if untold.roster || untold.passes {
             let news = self.news_for_relays(&untold);
-            self.board.relays.describe().into_keys().for_each(|node| self.board.relays.tell(node, &news));
+            self.board.relays.nodes().into_iter().for_each(|node| self.board.relays.tell(node, &news));
         }
     }
 
