@@ -18,6 +18,7 @@
 //! ```
 
 pub mod api;
+mod braces;
 #[doc(hidden)]
 pub mod cli;
 mod client;

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use meshbus_net::{BusId, Listen, NodeKey, Relay, RelayAddress, RelayConfig, Scope, Served};
 use serde::{Deserialize, Serialize};
-use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
 use crate::api::{Settings, wire};
@@ -72,8 +71,7 @@ pub fn run(Options { settings, allow, dir }: Options, ready: impl FnOnce(&RelayA
         RelayConfig { key, version: wire::version().into(), listen: Listen { bind, ports, host }, allowed, served };
     process::start_log(std::io::stderr());
     process::runtime().context("start the relay's runtime")?.block_on(async {
-        let listen = |kind| signal(kind).context("listen for signals");
-        let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+        let mut signalled = crate::process::end_signal(&[])?;
         let no_port = |error: meshbus_net::MeshError| {
             Error::conflict(error.to_string(), "check --bind, or choose another port with --port N")
         };
@@ -99,8 +97,7 @@ pub fn run(Options { settings, allow, dir }: Options, ready: impl FnOnce(&RelayA
             }
             tokio::select! {
                 () = relay.run() => state.served = relay.served().clone(),
-                _ = terminate.recv() => return Ok(()),
-                _ = interrupt.recv() => return Ok(()),
+                _ = &mut signalled => return Ok(()),
             }
             write_json(&path, &state).unwrap_or_else(|error| warn!(%error, "the members were not remembered"));
         }

@@ -60,8 +60,8 @@ pub struct Document {
 impl Document {
     /// Rebuilds a document from a [`save`](Self::save) and the changes after it; with neither it
     /// is empty. `actor` must be new each time: peers reject a reused sequence number for good.
-    pub fn load(actor: [u8; 16], saved: Option<&[u8]>, changes: Vec<Vec<u8>>) -> Result<Self, DocumentError> {
-        let mut inner = saved.map(Automerge::load).transpose()?.unwrap_or_default();
+    pub fn load(actor: [u8; 16], saved: Option<Vec<u8>>, changes: Vec<Vec<u8>>) -> Result<Self, DocumentError> {
+        let mut inner = saved.map(|saved| Automerge::load(&saved)).transpose()?.unwrap_or_default();
         inner.set_actor(ActorId::from(actor));
         inner.apply_changes(changes.into_iter().map(parse).collect::<Result<Vec<_>, _>>()?)?;
         if !inner.get_missing_deps(&[]).is_empty() {
@@ -207,7 +207,7 @@ mod tests {
         a.append(vec![1]).unwrap();
         let saved = a.save();
         let later = vec![a.append(vec![2]).unwrap(), a.append(vec![3]).unwrap()];
-        assert_eq!(sorted(&Document::load([2; 16], Some(&saved), later.clone()).unwrap()), sorted(&a));
-        assert!(Document::load([2; 16], Some(&saved), later[1..].to_vec()).is_err());
+        assert_eq!(sorted(&Document::load([2; 16], Some(saved.clone()), later.clone()).unwrap()), sorted(&a));
+        assert!(Document::load([2; 16], Some(saved), later[1..].to_vec()).is_err());
     }
 }

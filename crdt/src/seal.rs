@@ -29,9 +29,8 @@ pub struct Sealer {
 #[derive(Debug)]
 pub struct Opened {
     pub author: [u8; 32],
+    /// Without those of a kind that only a newer version knows.
     pub records: Vec<Record>,
-    /// Records of a kind that only a newer version knows.
-    pub unknown: usize,
 }
 
 impl Sealer {
@@ -60,7 +59,7 @@ pub fn open(bus: &[u8; 16], sealed: &[u8]) -> Result<Opened, SealError> {
         .map_err(|_| SealError::Signature)?;
     let raw: Vec<&RawValue> = serde_json::from_slice(payload).map_err(|_| SealError::Malformed)?;
     let records: Vec<Record> = raw.iter().filter_map(|json| serde_json::from_str(json.get()).ok()).collect();
-    Ok(Opened { author: *author, unknown: raw.len() - records.len(), records })
+    Ok(Opened { author: *author, records })
 }
 
 fn digest(bus: &[u8; 16], payload: &[u8]) -> [u8; 32] {

@@ -156,7 +156,7 @@ impl Client {
     fn set_store_aside(&mut self, settings: &Settings) -> Result<PathBuf> {
         self.stop()?;
         let store = self.project.store();
-        let aside = store.path().with_extension(format!("old-{}", chrono::Utc::now().timestamp_millis()));
+        let aside = store.path().with_extension(format!("old-{}", meshbus_net::unix_millis()));
         fs::rename(store.path(), &aside).context(format_args!("move {} aside", store.path().display()))?;
         store.create()?;
         Remembered { settings: settings.clone(), ..Remembered::default() }.write(store)?;

@@ -69,7 +69,7 @@ impl Client {
     /// Returns the list to remember, and brings `.bus/mesh.json` up to date. A change that is new
     /// there counts as given, which is how a member that was out of reach hears of it.
     fn change_relays(&self, given: &RelayList, added: Vec<RelayAddress>, dropped: &[String]) -> Result<RelayList> {
-        let (mut known, now) = (self.identity()?.book.relays, chrono::Utc::now().timestamp_millis().cast_unsigned());
+        let (mut known, now) = (self.identity()?.book.relays, meshbus_net::unix_millis());
         known.merge(given);
         let (before, is_asked) = (known.clone(), !added.is_empty() || !dropped.is_empty());
         let file = match self.own_mesh_file() {

@@ -24,7 +24,7 @@ pub fn remember(store: &StoreDir, caller: &Caller, request: &Request, id: Uid) {
 
 pub fn recall(store: &StoreDir, caller: &Caller, request: &Request) -> Option<Uid> {
     let path = store.unsure().exists().then(|| path(store, caller, request))?;
-    let (id, age) = (fs::read(&path).ok()?, fs::metadata(&path).ok()?.modified().ok()?.elapsed().unwrap_or_default());
+    let (id, age) = (fs::read(&path).ok()?, crate::store::age(&path)?);
     fs::remove_file(&path).and_then(|()| fs::remove_dir(store.unsure())).ok();
     id.try_into().ok().map(Uid).filter(|_| age < KEPT_FOR)
 }

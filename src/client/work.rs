@@ -7,7 +7,7 @@ use super::Client;
 use crate::api::{Accept, Change, Delivery, Done, GetHandoff, Handoff, ListClaims, Moved, Offer};
 use crate::error::Context;
 use crate::project::carry::{self, Arrived};
-use crate::project::git::Git;
+use crate::project::git::{Git, together};
 use crate::store::blobs;
 use crate::text::quote;
 use crate::{Error, Result};
@@ -21,7 +21,8 @@ impl Client {
         let named = done.files.iter().filter(|file| !crate::text::trim(file).is_empty());
         done.files = named.map(|file| Ok(self.project.target(file, None)?.path().into())).collect::<Result<_>>()?;
         if let Some(git) = self.project.git() {
-            let commit = git.commit(done.commit.as_deref().unwrap_or("HEAD"));
+            let (branch, commit) =
+                together(|| git.branch(), || git.short_commit(done.commit.as_deref().unwrap_or("HEAD")));
             if let Some(given) =
                 done.commit.as_ref().filter(|given| commit.is_none() && !given.chars().all(|c| c.is_ascii_hexdigit()))
             {
@@ -47,9 +48,7 @@ impl Client {
                     .map(|path| path.to_string_lossy().into())
                     .collect();
             }
-            done.commit =
-                commit.map(|commit| git.text(&["rev-parse", "--short=12", &commit])).transpose()?.or(done.commit);
-            done.branch = done.branch.or_else(|| git.branch());
+            (done.commit, done.branch) = (commit.or(done.commit), done.branch.or(branch));
         }
         self.call(done)
     }

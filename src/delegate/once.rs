@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -9,10 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::Context;
 use crate::api::{Mode, Task, Uid, wire};
 use crate::error::Context as _;
-use crate::store::StoreDir;
+use crate::store::{StoreDir, age, remove_older};
 use crate::{Error, Result};
 
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
+const SWEEP_EVERY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Sent {
@@ -30,6 +32,14 @@ pub struct Attempt {
     pub sent: Sent,
 }
 
+/// Removes the records that are past keeping. It looks through them once a day, and not for each task.
+fn sweep(dir: &Path) {
+    let mark = dir.join("swept");
+    if age(&mark).is_none_or(|age| age > SWEEP_EVERY) && fs::write(&mark, "\n").is_ok() {
+        remove_older(dir, KEPT_FOR);
+    }
+}
+
 impl Attempt {
     pub fn begin(context: &Context, task: &Task) -> Result<Self> {
         let Some(id) = &task.message_id else { return Ok(Self::default()) };
@@ -41,18 +51,7 @@ impl Attempt {
         }
         let dir = StoreDir::new(context.state_dir.join("sent"));
         dir.create()?;
-        let is_old = |entry: &fs::DirEntry| {
-            entry
-                .metadata()
-                .and_then(|file| file.modified())
-                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEPT_FOR))
-        };
-        fs::read_dir(dir.path())
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(is_old)
-            .for_each(|entry| drop(fs::remove_file(entry.path())));
+        sweep(dir.path());
         let path = dir.path().join(Uid::derived(&[id.as_bytes()]).to_string());
         let opened = File::options().create(true).truncate(false).read(true).write(true).open(&path);
         let file =

@@ -6,7 +6,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use data_encoding::HEXLOWER;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::SignalKind;
 use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
 
@@ -77,8 +77,7 @@ pub fn supervise(context: &Context, ready: impl FnOnce(ServerStatus)) -> Result<
     let _lock = home.lock(GRACE)?.ok_or_else(taken)?;
     home.heal();
     runtime().context("start the supervisor")?.block_on(async {
-        let listen = |kind| signal(kind).context("listen for signals");
-        let mut signals = [listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?, listen(SignalKind::hangup())?];
+        let signalled = crate::process::end_signal(&[SignalKind::hangup()])?;
         let password = HEXLOWER.encode(&meshbus_net::random::<24>());
         crate::process::adopt_orphans();
         let (pid, output) = spawn(settings, &password)?;
@@ -112,7 +111,7 @@ pub fn supervise(context: &Context, ready: impl FnOnce(ServerStatus)) -> Result<
         };
         let outcome = tokio::select! {
             outcome = serve => outcome,
-            _ = futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))) => Ok(()),
+            _ = signalled => Ok(()),
             Ok(Some(status)) = exited => {
                 // Its last words may still be in the pipe.
                 sleep(Duration::from_millis(50)).await;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde::Serialize;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::SignalKind;
 
 use crate::Result;
 use crate::api::{Peers, Role};
@@ -167,14 +167,11 @@ impl Story<'_> {
 /// With `keeps_page`, it goes on until it is interrupted.
 pub fn play(keeps_page: bool, pause: Duration, tell: &mut dyn FnMut(Beat)) -> Result<()> {
     let runtime = crate::node::process::runtime().context("start the demo")?;
-    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-    let mut signals = runtime
-        .block_on(async { kinds.map(signal).into_iter().collect::<Result<Vec<_>, _>>() })
-        .context("listen for signals")?;
+    let signalled = runtime.block_on(async { crate::process::end_signal(&[SignalKind::hangup()]) })?;
     let stage = Arc::new(Stage::new()?);
     let interrupted = stage.clone();
     let clearer = std::thread::spawn(move || {
-        runtime.block_on(futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))));
+        runtime.block_on(signalled);
         interrupted.clear();
     });
     let mut story = Story { stage: &stage, tell, pause };

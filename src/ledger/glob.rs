@@ -2,6 +2,8 @@
 //!
 //! Glob libraries match a pattern against a path; none compares a pattern with a pattern.
 
+use crate::braces;
+
 /// Alternatives that braces and brackets may expand to.
 const ALTERNATIVES: usize = 64;
 
@@ -38,7 +40,7 @@ impl Pattern {
     /// None if it has too many alternatives, or one that is not a plain path.
     pub fn glob(glob: &str) -> Option<Self> {
         let mut alternatives = Vec::new();
-        for text in expand_braces(glob)? {
+        for text in braces::expand(glob, ALTERNATIVES).ok()? {
             // `app/[id]/*.tsx` is as likely to mean the name `[id]` as a class, so it means both.
             for classes in [true, false].into_iter().take(if text.contains('[') { 2 } else { 1 }) {
                 let names: Vec<&str> = text.split('/').filter(|name| !name.is_empty()).collect();
@@ -66,32 +68,7 @@ impl Pattern {
 
 /// Whether text is a pattern. Brackets alone do not make one, since frameworks use them in file names.
 pub fn is_glob(text: &str) -> bool {
-    text.contains(['*', '?']) || brace_group(text).is_some()
-}
-
-/// The first innermost `{a,b}`, as the text before it, inside it and after it.
-fn brace_group(text: &str) -> Option<(&str, &str, &str)> {
-    text.match_indices('}').find_map(|(close, _)| {
-        let open = text[..close].rfind('{')?;
-        let inside = &text[open + 1..close];
-        (inside.contains(',') && !inside.contains('}')).then(|| (&text[..open], inside, &text[close + 1..]))
-    })
-}
-
-fn expand_braces(glob: &str) -> Option<Vec<String>> {
-    let (mut open, mut done) = (vec![glob.to_owned()], Vec::new());
-    while let Some(text) = open.pop() {
-        match brace_group(&text) {
-            Some((before, inside, after)) => {
-                open.extend(inside.split(',').map(|choice| format!("{before}{choice}{after}")))
-            }
-            None => done.push(text),
-        }
-        if open.len() + done.len() > ALTERNATIVES {
-            return None;
-        }
-    }
-    Some(done)
+    text.contains(['*', '?']) || braces::first_group(text).is_some()
 }
 
 fn tokens(name: &str, classes: bool) -> Vec<Token> {

@@ -1,8 +1,10 @@
 //! The MCP tools are the commands: their schemas come from the command line's definition, and a call is parsed by it.
 
 use std::any::TypeId;
+use std::sync::LazyLock;
 
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Subcommand};
+use parking_lot::Mutex;
 use rmcp::model::{JsonObject, Tool};
 use serde_json::{Value, json};
 
@@ -51,25 +53,31 @@ const PROSE: [&str; 2] = ["words", "summary"];
 const PATIENCE: &str = "50s";
 
 struct Offer {
+    path: &'static str,
     name: String,
-    command: clap::Command,
+    about: String,
     arguments: Vec<Arg>,
 }
 
-fn offer(root: &clap::Command, (path, offered): (&str, &str)) -> Offer {
-    let descend = |command: clap::Command, name| {
-        let mut command = command.find_subcommand(name).expect("an offered command exists").clone();
+/// The same for every call, and slower to build than most calls are to answer.
+static PARSER: LazyLock<Mutex<clap::Command>> = LazyLock::new(|| Mutex::new(Cli::command()));
+static OFFERS: LazyLock<Vec<Offer>> = LazyLock::new(|| {
+    let root = Command::augment_subcommands(clap::Command::new("bus"));
+    OFFERED.into_iter().map(|offered| offer(&root, offered)).collect()
+});
+
+fn offer(root: &clap::Command, (path, offered): (&'static str, &str)) -> Offer {
+    let descend = |command: Option<clap::Command>, name| {
+        let parent = command.as_ref().unwrap_or(root);
+        let mut command = parent.find_subcommand(name).expect("an offered command exists").clone();
         command.build();
-        command
+        Some(command)
     };
-    let command = path.split(' ').fold(root.clone(), descend);
+    let command = path.split(' ').fold(None, descend).expect("a path has a word");
     let arguments =
         command.get_arguments().filter(|arg| offered.split(' ').any(|id| arg.get_id() == id)).cloned().collect();
-    Offer { name: path.replace(' ', "_"), command, arguments }
-}
-
-fn commands() -> clap::Command {
-    Command::augment_subcommands(clap::Command::new("bus"))
+    let about = command.get_about().map(ToString::to_string).unwrap_or_default();
+    Offer { path, name: path.replace(' ', "_"), about, arguments }
 }
 
 fn key(arg: &Arg) -> &str {
@@ -108,28 +116,25 @@ fn schema(arg: &Arg) -> Value {
 }
 
 pub fn list() -> Vec<Tool> {
-    let root = commands();
-    let tool = |Offer { name, command, arguments }| {
+    let tool = |Offer { name, about, arguments, .. }: &Offer| {
         let properties: JsonObject = arguments.iter().map(|arg| (key(arg).into(), schema(arg))).collect();
         let required: Vec<&str> = arguments.iter().filter(|arg| arg.is_required_set()).map(key).collect();
         let mut schema =
             JsonObject::from_iter([("type".into(), "object".into()), ("properties".into(), properties.into())]);
         schema.extend((!required.is_empty()).then(|| ("required".into(), required.into())));
-        let about = command.get_about().map(ToString::to_string).unwrap_or_default();
         // The tool only names the agent, and takes no ticket.
-        let about = if name == "join" { "Take a name of your choice, or resume one".into() } else { about };
-        Tool::new(name, about, schema)
+        let about = if name == "join" { "Take a name of your choice, or resume one" } else { about };
+        Tool::new(name.clone(), about.to_owned(), schema)
     };
-    OFFERED.into_iter().map(|offered| tool(offer(&root, offered))).collect()
+    OFFERS.iter().map(tool).collect()
 }
 
 /// None if there is no such tool.
 pub fn command(tool: &str, given: JsonObject) -> Option<Result<Command>> {
-    let offered = OFFERED.into_iter().find(|(path, _)| path.replace(' ', "_") == tool)?;
-    Some(parse(offered.0, &offer(&commands(), offered), given))
+    OFFERS.iter().find(|offer| offer.name == tool).map(|offer| parse(offer, given))
 }
 
-fn parse(path: &str, Offer { name, arguments, .. }: &Offer, mut given: JsonObject) -> Result<Command> {
+fn parse(&Offer { path, ref name, ref arguments, .. }: &Offer, mut given: JsonObject) -> Result<Command> {
     let keys = arguments.iter().map(key).collect::<Vec<_>>().join(", ");
     let wrong = |cause: String| {
         Error::new(
@@ -180,6 +185,6 @@ fn parse(path: &str, Offer { name, arguments, .. }: &Offer, mut given: JsonObjec
         .chain(options)
         .chain(["--".into()])
         .chain(operands);
-    let parsed = Cli::command().try_get_matches_from(line).and_then(|matches| Cli::from_arg_matches(&matches));
+    let parsed = PARSER.lock().try_get_matches_from_mut(line).and_then(|matches| Cli::from_arg_matches(&matches));
     parsed.map(|cli| cli.command).map_err(|usage| wrong(crate::cli::usage_message(&usage)))
 }

@@ -1,7 +1,7 @@
 //! Copies blobs between members. A node asks who has one, then fetches it piece by piece.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use tracing::warn;
 
 use crate::api::Share;
 use crate::project::carry::CARRIED_BYTES;
-use crate::store::{StoreDir, blobs};
+use crate::store::{StoreDir, blobs, remove_older};
 
 /// Small enough that document sync, on the same stream, gets its turn.
 const PIECE: u64 = 512 << 10;
@@ -28,6 +28,7 @@ const STALLED: Duration = Duration::from_secs(2);
 /// Twice the life of an offer.
 const WANTED_FOR: Duration = Duration::from_secs(3600);
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
+const SWEEP_EVERY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Serialize, Deserialize)]
 enum Frame {
@@ -174,9 +175,8 @@ impl Blobs {
         Ok(())
     }
 
-    /// Stores finished downloads and revives stalled ones.
+    /// Stores finished downloads, revives stalled ones, and removes old blobs.
     pub async fn run(&self) {
-        self.remove_old();
         loop {
             let finished = self
                 .downloads
@@ -196,10 +196,13 @@ impl Blobs {
                 download.since.elapsed() < WANTED_FOR
             });
             let idle = self.downloads.lock().is_empty();
+            if idle {
+                remove_older(&self.store.blobs(), KEPT_FOR);
+            }
             tokio::select! {
                 biased;
                 () = self.work.notified() => {}
-                () = sleep(STALLED / 2), if !idle => {}
+                () = sleep(if idle { SWEEP_EVERY } else { STALLED / 2 }) => {}
             }
         }
     }
@@ -215,19 +218,6 @@ impl Blobs {
             self.broadcast(&Frame::Have(hash));
         } else {
             warn!(hash, ?stored, "a blob was damaged or could not be stored, and will be fetched again");
-        }
-    }
-
-    fn remove_old(&self) {
-        for file in fs::read_dir(self.store.blobs()).into_iter().flatten().flatten() {
-            let age = file
-                .metadata()
-                .and_then(|metadata| metadata.modified())
-                .ok()
-                .and_then(|modified| modified.elapsed().ok());
-            if age.is_some_and(|age| age > KEPT_FOR) {
-                fs::remove_file(file.path()).ok();
-            }
         }
     }
 

@@ -10,6 +10,7 @@ mod commit;
 mod duties;
 mod history;
 pub mod machine;
+mod merging;
 mod offline;
 mod ops;
 mod presence;

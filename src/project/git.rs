@@ -85,9 +85,9 @@ impl<'a> Git<'a> {
         let missing =
             |cause| Error::new(ErrorKind::Failed, format!("cannot run git: {cause}"), "install git, or put it on PATH");
         let mut child = command.spawn().map_err(missing)?;
-        let mut stdin = child.stdin.take().expect("stdin is piped");
+        let stdin = child.stdin.take().filter(|_| !input.is_empty());
         let output = std::thread::scope(|scope| {
-            scope.spawn(move || stdin.write_all(input));
+            stdin.map(|mut stdin| scope.spawn(move || stdin.write_all(input)));
             child.wait_with_output()
         });
         let output = output.context("run git")?;
@@ -106,7 +106,16 @@ impl<'a> Git<'a> {
 
     /// The full id of a commit; none if there is no such commit here.
     pub fn commit(&self, name: &str) -> Option<String> {
-        self.text(&["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")]).ok()
+        self.resolve(name, "--verify")
+    }
+
+    /// The same, in 12 digits or as many more as make it unique.
+    pub fn short_commit(&self, name: &str) -> Option<String> {
+        self.resolve(name, "--short=12")
+    }
+
+    fn resolve(&self, name: &str, form: &str) -> Option<String> {
+        self.text(&["rev-parse", form, "--quiet", "--end-of-options", &format!("{name}^{{commit}}")]).ok()
     }
 
     /// None on a detached HEAD.
@@ -157,6 +166,17 @@ impl<'a> Git<'a> {
     }
 
     pub fn state(&self) -> Result<GitState> {
+        let (uncommitted, (unpushed, (branch, head))) =
+            together(|| self.uncommitted(), || together(|| self.unpushed(), || (self.branch(), self.commit("HEAD"))));
+        Ok(GitState {
+            branch: branch.unwrap_or_default(),
+            head: head.unwrap_or_default(),
+            dirty: !uncommitted?.is_empty(),
+            unpushed: unpushed?,
+        })
+    }
+
+    fn unpushed(&self) -> Result<usize> {
         let published: String = self.published()?.lines().map(|commit| format!("^{commit}\n")).collect();
         let count = || {
             String::from_utf8(self.pipe(&["rev-list", "--count", "HEAD", "--stdin"], published.as_bytes()).ok()?)
@@ -165,13 +185,7 @@ impl<'a> Git<'a> {
                 .parse()
                 .ok()
         };
-        let unpushed = (!published.is_empty()).then(count);
-        Ok(GitState {
-            branch: self.branch().unwrap_or_default(),
-            head: self.commit("HEAD").unwrap_or_default(),
-            dirty: !self.uncommitted()?.is_empty(),
-            unpushed: unpushed.flatten().unwrap_or(0),
-        })
+        Ok((!published.is_empty()).then(count).flatten().unwrap_or(0))
     }
 
     /// The files that a commit changed, against its first parent.
@@ -180,6 +194,14 @@ impl<'a> Git<'a> {
             ["diff-tree", "-r", "-z", "--root", "--no-commit-id", "--name-only", "--diff-merges=first-parent", commit];
         Ok(fields(&self.pipe(&arguments, &[])?).map(path).collect())
     }
+}
+
+/// Does both at once. Most of a git command's time is its start.
+pub fn together<A: Send, B>(one: impl FnOnce() -> A + Send, other: impl FnOnce() -> B) -> (A, B) {
+    std::thread::scope(|scope| {
+        let (one, other) = (scope.spawn(one), other());
+        (one.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), other)
+    })
 }
 
 /// Splits the output of a `-z` command.

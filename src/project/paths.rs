@@ -36,12 +36,13 @@ impl Project {
 
     fn target_of(&self, text: &str, may_be_glob: bool, region: Option<Region>) -> Result<Target> {
         let joined = self.cwd.join(text);
-        let real = resolve(&joined, LINKS_FOLLOWED);
+        let real = resolve(&joined, &self.cwd, LINKS_FOLLOWED);
         // A link that leads out of the project is still one of its files, under its own name.
-        let relative = self.relative(&real).or_else(|| self.relative(&resolve(&joined, 0))).ok_or_else(|| {
-            let message = format!("{text} is outside the project at {}", self.root.display());
-            Error::invalid(message, "name a path inside it, or run the command in the other project with -C DIR")
-        })?;
+        let relative =
+            self.relative(&real).or_else(|| self.relative(&resolve(&joined, &self.cwd, 0))).ok_or_else(|| {
+                let message = format!("{text} is outside the project at {}", self.root.display());
+                Error::invalid(message, "name a path inside it, or run the command in the other project with -C DIR")
+            })?;
         let mut path = relative
             .into_os_string()
             .into_string()
@@ -67,7 +68,8 @@ impl Project {
 }
 
 /// Removes `.` and `..` and follows up to `links` symbolic links, also where the path does not exist yet.
-fn resolve(path: &Path, mut links: u32) -> PathBuf {
+/// `real` is known to have none in it.
+fn resolve(path: &Path, real: &Path, mut links: u32) -> PathBuf {
     let mut resolved = PathBuf::new();
     let mut rest: Vec<PathBuf> = path.components().rev().map(|part| part.as_os_str().into()).collect();
     while let Some(part) = rest.pop() {
@@ -77,6 +79,7 @@ fn resolve(path: &Path, mut links: u32) -> PathBuf {
             Some(_) => resolved.push(part),
         }
         if links > 0
+            && !real.starts_with(&resolved)
             && let Ok(destination) = fs::read_link(&resolved)
         {
             links -= 1;

@@ -1,10 +1,11 @@
 //! The SQLite file: one connection for all writes and others for reads, so a read never waits for an fsync.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use meshbus_net::codec::{decode, encode};
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
@@ -16,6 +17,7 @@ use crate::{Error, ErrorKind, Result};
 const STATEMENTS: usize = 96;
 
 pub struct Database {
+    path: PathBuf,
     writer: Mutex<Connection>,
     reader: Mutex<Connection>,
     long_reader: Mutex<Connection>,
@@ -25,11 +27,23 @@ pub struct Database {
 fn connect(path: &Path) -> Result<Connection> {
     let connection = Connection::open(path)?;
     connection.set_prepared_statement_cache_capacity(STATEMENTS);
+    // Otherwise a statement is compiled again whenever a value that the planner looked at, such as a limit, is bound.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     // `fullfsync` is what makes a commit durable on macOS. The size limit lets the log shrink after a large sync.
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 8388608;",
     )?;
     Ok(connection)
+}
+
+/// rusqlite's own transactions compile their `BEGIN` and `COMMIT` each time, which takes longer than most reads.
+fn transact<T>(connection: &Connection, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+    let run = |sql| -> Result<usize> { Ok(connection.prepare_cached(sql)?.execute([])?) };
+    let outcome = run("BEGIN").and_then(|_| work(connection)).and_then(|value| run("COMMIT").map(|_| value));
+    if !connection.is_autocommit() {
+        run("ROLLBACK").ok();
+    }
+    outcome
 }
 
 impl Database {
@@ -44,6 +58,7 @@ impl Database {
             ))?;
         }
         Ok(Self {
+            path: path.into(),
             writer: Mutex::new(writer),
             reader: Mutex::new(connect(path)?),
             long_reader: Mutex::new(connect(path)?),
@@ -53,12 +68,8 @@ impl Database {
 
     /// Runs `work` in one transaction, which is on disk when this returns. It blocks.
     pub fn write<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        let mut connection = self.writer.lock();
-        let outcome = connection.transaction().map_err(Into::into).and_then(|transaction| {
-            let value = work(&transaction)?;
-            transaction.commit()?;
-            Ok(value)
-        });
+        let connection = self.writer.lock();
+        let outcome = transact(&connection, work);
         // A long import takes the connection again at once; consensus must get its turn.
         parking_lot::MutexGuard::unlock_fair(connection);
         self.watch(outcome)
@@ -66,16 +77,20 @@ impl Database {
 
     /// [`read`](Self::read) for work that takes long, on a connection of its own.
     pub fn read_long<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        self.read_on(&self.long_reader, work)
+        self.watch(transact(&self.long_reader.lock(), work))
     }
 
     /// Runs `work` on one consistent view.
     pub fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        self.read_on(&self.reader, work)
+        self.watch(transact(&self.reader.lock(), work))
     }
 
-    fn read_on<T>(&self, connection: &Mutex<Connection>, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        self.watch(connection.lock().transaction().map_err(Into::into).and_then(|transaction| work(&transaction)))
+    /// A connection that goes on seeing the database as it is now.
+    pub fn frozen_view(&self) -> Result<Connection> {
+        let view = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        // A transaction's view is fixed by its first read.
+        view.execute_batch("BEGIN").map_err(Into::into).and_then(|()| get_bytes(&view, ""))?;
+        Ok(view)
     }
 
     /// Passes on an outcome, and raises the alarm if it shows damage.

@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::Result;
 use crate::error::Context;
@@ -125,4 +126,14 @@ pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<()> {
         File::open(dir)?.sync_all()
     };
     write().context(format_args!("write {}", path.display()))
+}
+
+/// How long ago a file was last written.
+pub fn age(path: &Path) -> Option<Duration> {
+    Some(fs::metadata(path).and_then(|file| file.modified()).ok()?.elapsed().unwrap_or_default())
+}
+
+pub fn remove_older(dir: &Path, kept_for: Duration) {
+    let paths = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.filter(|path| age(path) > Some(kept_for)).for_each(|path| drop(fs::remove_file(path)));
 }

@@ -12,7 +12,7 @@ mod raft;
 mod settings;
 
 pub use database::{Database, get_state, put_state};
-pub use dir::{StoreDir, write_atomically};
+pub use dir::{StoreDir, age, remove_older, write_atomically};
 pub use identity::{Fingerprint, Identity, STORE_FORMAT, Trouble, read_json, read_versioned, write_json};
 pub use settings::{Remembered, Settings};
 

@@ -189,3 +189,22 @@ fn an_import_takes_effect_once_from_any_node_and_leaves_the_token_behind() {
     }
     alice.fails(1, &["import", "src"], "state.json");
 }
+
+#[test]
+fn a_few_large_commands_do_not_pile_up_in_the_log() {
+    let world = World::new();
+    let [alice] = world.mesh(["alice"]);
+    let mut client = meshbus::Client::open(&alice.dir).unwrap();
+    let paths: Vec<String> = (0..500).map(|nth| format!("{nth:04000}")).collect();
+    // Each is refused, but only once its 2 MB are in the log.
+    for _ in 0..20 {
+        let targets = paths.iter().map(|path| path.parse().unwrap()).collect();
+        client.call(meshbus::api::Unlock { targets, ..Default::default() }).unwrap_err();
+    }
+    alice.ok(&["lock", "README.md"]);
+    alice.ok(&["stop"]);
+    let database = rusqlite::Connection::open(alice.store().join("bus.db")).unwrap();
+    let kept: f64 = database.query_row("SELECT total(length(entry)) FROM raft_log", [], |row| row.get(0)).unwrap();
+    assert!(kept < 25e6, "{kept}");
+    assert_eq!(alice.locks(), ["README.md alice"]);
+}

@@ -119,6 +119,8 @@ impl World {
     /// One clone and one node for each name, on one bus, with its voters settled.
     pub fn mesh<const N: usize>(&self, names: [&str; N]) -> [Site; N] {
         let sites = names.map(|name| self.clone_repo(name));
+        // Not the default port, which another test's node would take while this one is down.
+        sites[0].ok(&["serve", "--port", "0"]);
         sites[0].ok(&["join", "--name", names[0]]);
         for (site, name) in sites.iter().zip(names).skip(1) {
             site.ok(&["join", &sites[0].ticket(), "--name", name]);

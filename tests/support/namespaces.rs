@@ -10,35 +10,28 @@ pub fn shell(script: &str) {
     assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
 }
 
-/// Runs the calling test again in fresh network, mount and process namespaces, which end with it.
+/// Whether this process is one that [`again`] started, in which case it sets up the bridge.
+pub fn enter() -> bool {
+    let bridge = "mkdir -p /run/netns; mount -t tmpfs none /run/netns; ip link set lo up; ip link add lan type bridge; ip link set lan up";
+    std::env::var_os(INSIDE).inspect(|_| shell(bridge)).is_some()
+}
+
+/// This program, in fresh network, mount and process namespaces, which end with it.
+pub fn again() -> Command {
+    let mut again = Command::new("unshare");
+    again.args(["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]).env(INSIDE, "1");
+    // The shell is process 1, so that the nodes, which are orphans, are reaped.
+    again.args(["sh", "-c", "\"$@\"; exit $?", "sh"]).arg(std::env::current_exe().unwrap());
+    again
+}
+
+/// Runs the calling test again in namespaces.
 pub fn in_namespaces(test: impl FnOnce()) {
-    if std::env::var_os(INSIDE).is_some() {
-        shell(
-            "mkdir -p /run/netns; mount -t tmpfs none /run/netns; ip link set lo up; ip link add lan type bridge; ip link set lan up",
-        );
+    if enter() {
         return test();
     }
     let name = std::thread::current().name().unwrap().to_owned();
-    let mut again = Command::new("unshare");
-    // The shell is process 1, so that the nodes, which are orphans, are reaped.
-    again.args([
-        "--net",
-        "--mount",
-        "--pid",
-        "--fork",
-        "--kill-child",
-        "--mount-proc",
-        "sh",
-        "-c",
-        "\"$@\"; exit $?",
-        "sh",
-    ]);
-    let output = again
-        .arg(std::env::current_exe().unwrap())
-        .args(["--ignored", "--exact", "--nocapture", &name])
-        .env(INSIDE, "1")
-        .output()
-        .unwrap();
+    let output = again().args(["--ignored", "--exact", "--nocapture", &name]).output().unwrap();
     eprintln!("{}", String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains("1 passed"));
 }

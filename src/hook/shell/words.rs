@@ -44,23 +44,6 @@ fn unquoted(text: &str) -> Word {
     shlex::split(&format!("''{text}")).map_or_else(Word::unknown, |parts| Word::literal(parts.concat()))
 }
 
-/// Expands `{a,b}`, the innermost first.
-fn alternatives(text: &str) -> Vec<String> {
-    let (mut done, mut rest) = (Vec::new(), vec![text.to_owned()]);
-    while let Some(text) = rest.pop().filter(|_| done.len() + rest.len() < ALTERNATIVES) {
-        let group = text.match_indices('}').find_map(|(end, _)| {
-            let start = text[..end].rfind('{')?;
-            Some((start, end)).filter(|_| text[start..end].contains(',') && !text[start..end].contains('}'))
-        });
-        match group {
-            Some((start, end)) => rest
-                .extend(text[start + 1..end].rsplit(',').map(|one| [&text[..start], one, &text[end + 1..]].concat())),
-            None => done.push(text),
-        }
-    }
-    done
-}
-
 impl Shell {
     /// Also follows the commands that are substituted into them.
     pub(super) fn words(&mut self, nodes: Vec<Node>, source: &str) -> Vec<Word> {
@@ -73,7 +56,8 @@ impl Shell {
                     words.extend(word.text.split_whitespace().map(|part| word.with_text(part)))
                 }
                 "concatenation" if children(node).iter().any(|part| &source[part.byte_range()] == "{") => {
-                    words.extend(alternatives(&word.text).into_iter().map(|text| word.with_text(text)));
+                    let (Ok(texts) | Err(texts)) = crate::braces::expand(&word.text, ALTERNATIVES);
+                    words.extend(texts.into_iter().map(|text| word.with_text(text)));
                 }
                 _ => words.push(word),
             }

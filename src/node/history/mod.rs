@@ -2,6 +2,7 @@
 //!
 //! Jobs run in order, and those that arrive together share one transaction.
 
+mod audit;
 mod shelves;
 mod sync;
 mod worker;
@@ -132,7 +133,9 @@ impl History {
 
     /// `authors` are the keys that were ever members.
     pub async fn verify(&self, authors: Vec<[u8; 32]>) -> Result<Verified> {
-        self.inspect(move |worker| worker.verify(&authors)).await
+        let audit = self.inspect(Worker::audit).await?;
+        let run = move || (audit.run(&authors), crate::process::release_free_memory()).0;
+        tokio::task::spawn_blocking(run).await.map_err(stopped)?
     }
 
     fn inspect<T, F>(&self, inspect: F) -> impl Future<Output = Result<T>> + use<T, F>

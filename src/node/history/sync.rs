@@ -46,13 +46,18 @@ pub enum Frame {
     },
 }
 
+/// A document, as one member has it.
+type Source = (String, NodeId);
+
 pub struct Syncer {
     transport: Arc<dyn Transport>,
-    sessions: BTreeMap<(String, NodeId), SyncState>,
+    sessions: BTreeMap<Source, SyncState>,
     /// Heads that members have announced and this node lacks.
-    wanted: BTreeMap<(String, NodeId), Vec<Head>>,
-    /// One pull for each document at a time, or a new node would fetch it from every member at once.
-    pulling: BTreeMap<String, (NodeId, Instant)>,
+    wanted: BTreeMap<Source, Vec<Head>>,
+    /// One pull at a time, or a new node would fetch every volume from every member at once.
+    pulling: Option<(Source, Instant)>,
+    /// The documents take turns in order of name, so the oldest comes first and none can starve the rest.
+    last_pulled: String,
     early: Vec<(NodeId, Gossip)>,
     gap_due: Option<Instant>,
     announce_due: Option<Instant>,
@@ -61,13 +66,23 @@ pub struct Syncer {
 
 impl Syncer {
     pub fn new(transport: Arc<dyn Transport>) -> Self {
-        let (sessions, wanted, pulling, early) = Default::default();
-        Self { transport, sessions, wanted, pulling, early, gap_due: None, announce_due: None, retry_due: None }
+        let (sessions, wanted, pulling, last_pulled, early) = Default::default();
+        Self {
+            transport,
+            sessions,
+            wanted,
+            pulling,
+            last_pulled,
+            early,
+            gap_due: None,
+            announce_due: None,
+            retry_due: None,
+        }
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
         self.pulling
-            .values()
+            .iter()
             .map(|(_, due)| *due)
             .chain(self.gap_due)
             .chain(self.announce_due)
@@ -118,7 +133,7 @@ impl Syncer {
     pub fn handle_link_change(&mut self, shelves: &mut Shelves, node: NodeId, up: bool) -> Result<()> {
         self.sessions.iter_mut().filter(|((_, with), _)| *with == node).for_each(|(_, session)| session.restart());
         self.wanted.retain(|(_, from), _| *from != node);
-        self.pulling.retain(|_, (from, _)| *from != node);
+        self.pulling.take_if(|((_, from), _)| *from == node);
         if up { self.announce(shelves, [node]) } else { Ok(()) }
     }
 
@@ -132,7 +147,7 @@ impl Syncer {
             Frame::AskHeads => self.announce(shelves, [from])?,
             Frame::Heads(announced) => {
                 for (document, heads) in announced {
-                    if shelves.contains(&document, &heads)? {
+                    if shelves.surely_contains(&document, &heads) {
                         self.sessions.entry((document, from)).or_default().agree(&heads);
                     } else {
                         self.wanted.insert((document, from), heads);
@@ -144,8 +159,10 @@ impl Syncer {
                 if fresh {
                     session.restart();
                 }
-                let gained =
-                    shelves.get(&document)?.handle_sync(session, &message).context(format_args!("sync {document}"))?;
+                let gained = shelves
+                    .turn_to(&document)?
+                    .handle_sync(session, &message)
+                    .context(format_args!("sync {document}"))?;
                 self.speak(shelves, &document, from, false)?;
                 if !gained.changes.is_empty() {
                     self.announce_within(ANNOUNCE_AFTER);
@@ -169,24 +186,39 @@ impl Syncer {
             let senders: std::collections::BTreeSet<NodeId> = self.early.drain(..).map(|(from, _)| from).collect();
             senders.into_iter().for_each(|from| self.send(from, &Frame::AskHeads));
         }
-        for (key, heads) in std::mem::take(&mut self.wanted) {
-            if !shelves.contains(&key.0, &heads)? {
-                self.wanted.insert(key, heads);
-            }
-        }
+        self.wanted.retain(|(document, _), heads| !shelves.surely_contains(document, heads));
         // A member that has not delivered in time goes to the back: its heads are asked for afresh.
-        for (document, (from, _)) in self.pulling.extract_if(.., |_, (_, due)| *due <= now).collect::<Vec<_>>() {
-            self.wanted.remove(&(document, from));
-            self.send(from, &Frame::AskHeads);
+        if let Some((source, _)) = self.pulling.take_if(|(_, due)| *due <= now) {
+            self.wanted.remove(&source);
+            self.send(source.1, &Frame::AskHeads);
         }
-        self.pulling.retain(|document, (from, _)| self.wanted.contains_key(&(document.clone(), *from)));
-        for (document, from) in self.wanted.keys().cloned().collect::<Vec<_>>() {
-            if !self.pulling.contains_key(&document) {
-                self.pulling.insert(document.clone(), (from, now + PULL_PATIENCE));
-                self.sessions.entry((document.clone(), from)).or_default().restart();
-                self.speak(shelves, &document, from, true)?;
-            }
+        self.pulling.take_if(|(source, _)| !self.wanted.contains_key(source));
+        while self.pulling.is_none()
+            && let Some(source) = self.next_source()
+        {
+            self.pull(shelves, source)?;
         }
+        self.last_pulled = self.pulling.as_ref().map(|((document, _), _)| document.clone()).unwrap_or_default();
+        Ok(())
+    }
+
+    fn next_source(&self) -> Option<Source> {
+        let later = self.wanted.keys().find(|(document, _)| *document > self.last_pulled);
+        later.or(self.wanted.keys().next()).cloned()
+    }
+
+    /// A member may only be behind, which shows once the document is loaded.
+    fn pull(&mut self, shelves: &mut Shelves, source: Source) -> Result<()> {
+        let ((document, from), heads) = (&source, self.wanted.remove(&source).unwrap_or_default());
+        self.last_pulled = document.clone();
+        if shelves.turn_to(document)?.contains(&heads) {
+            self.sessions.entry(source).or_default().agree(&heads);
+            return Ok(());
+        }
+        self.sessions.entry(source.clone()).or_default().restart();
+        self.speak(shelves, document, *from, true)?;
+        self.pulling = Some((source.clone(), Instant::now() + PULL_PATIENCE));
+        self.wanted.insert(source, heads);
         Ok(())
     }
 

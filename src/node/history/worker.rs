@@ -1,6 +1,6 @@
 //! Runs the history's jobs: signs and checks records, and stores them with their index.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -11,11 +11,12 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 use tracing::warn;
 
+use super::audit::Audit;
 use super::shelves::{self, Shelves};
 use super::sync::Syncer;
 use super::{Job, Shared, Work};
 use crate::Result;
-use crate::api::{Found, Hit, Verified};
+use crate::api::{Found, Hit};
 use crate::error::Context;
 use crate::node::machine::Clock;
 use crate::store::index::{self, Source};
@@ -89,7 +90,7 @@ impl Worker {
         Ok(Self {
             bus: identity.bus.0,
             sealer: Sealer::new(identity.key.signing(), identity.bus.0),
-            shelves: Shelves::new(database.clone())?,
+            shelves: Shelves::new(database.clone(), clock.clone())?,
             syncer: Syncer::new(outlets.transport.clone()),
             database,
             clock,
@@ -232,6 +233,13 @@ impl Worker {
             return Ok(());
         }
         let outcome = self.sign(&mut batch).and_then(|()| self.store(&mut batch));
+        // Before the writers hear, or the work of their exits would come first.
+        for (name, change, own) in batch.changes.into_iter().filter(|_| outcome.is_ok()) {
+            self.shelves.note_stored(&name, change.len());
+            if own {
+                self.syncer.spread(name, change);
+            }
+        }
         for done in batch.waiting {
             done.send(outcome.clone().map(drop)).ok();
         }
@@ -242,12 +250,6 @@ impl Worker {
             self.start_over();
             return outcome.map(drop);
         };
-        for (name, change, own) in batch.changes {
-            self.shelves.note_stored(&name, change.len());
-            if own {
-                self.syncer.spread(name, change);
-            }
-        }
         self.outlets.arrived.send_modify(|commits| *commits += 1);
         for ((record, _), seq) in batch.records.into_iter().zip(seqs) {
             if let Some(seq) = seq.filter(|_| calls_for_action(&record.event) && !record.imported) {
@@ -292,7 +294,7 @@ impl Worker {
         let Some((_, latest)) = self.chores.take_if(|(due, _)| *due <= now) else { return Ok(()) };
         let busy = self.share_events()? | self.database.write(|db| index::extend_search(db, SLICE))?;
         let later = now + CHORES_AT_LATEST;
-        let old_volume_open = self.shelves.tidy((self.clock.wall)())?;
+        let old_volume_open = self.shelves.tidy()?;
         self.chores = if busy { Some((now, latest)) } else { old_volume_open.then_some((later, later)) };
         Ok(())
     }
@@ -308,34 +310,10 @@ impl Worker {
         Ok(Found { hits: records.into_iter().filter_map(|record| Hit::of(record, words)).collect() })
     }
 
-    pub(super) fn verify(&mut self, authors: &[[u8; 32]]) -> Result<Verified> {
-        const PROBLEMS_LISTED: usize = 100;
+    /// The store as it is between two jobs, when its documents and its index agree.
+    pub(super) fn audit(&mut self) -> Result<Audit> {
         self.settle()?;
         while self.share_events()? {}
-        let (mut signed, mut problems) = (BTreeSet::new(), Vec::new());
-        for name in self.shelves.names() {
-            for value in self.shelves.get(&name)?.values() {
-                match open(&self.bus, &value) {
-                    Ok(opened) if authors.contains(&opened.author) => {
-                        for record in opened.records {
-                            match self.database.read_long(|db| query::by_uid(db, record.uid))? {
-                                Some((_, indexed)) if indexed == record => drop(signed.insert(record.uid)),
-                                Some(_) => {}
-                                None => {
-                                    problems.push(format!("record {} is signed but missing from the index", record.uid))
-                                }
-                            }
-                        }
-                    }
-                    Ok(_) => problems.push(format!("a record in {name} is signed by a key that was never a member")),
-                    Err(error) => problems.push(format!("in {name}: {error}")),
-                }
-            }
-        }
-        let (shared, pending) = self.database.read_long(query::totals)?;
-        let unsigned = shared.into_iter().filter(|uid| !signed.contains(uid));
-        problems.extend(unsigned.map(|uid| format!("record {uid} in the index matches no signed record")));
-        problems.truncate(PROBLEMS_LISTED);
-        Ok(Verified { verified: signed.len() as u64, pending, problems })
+        Ok(Audit { bus: self.bus, view: self.database.frozen_view()? })
     }
 }

@@ -108,7 +108,7 @@ impl Node {
 
     pub(super) async fn verify(&self) -> Result<Verified> {
         let authors = self.replica.view().roster().admitted.values().map(|admission| admission.key.0).collect();
-        self.history.verify(authors).await
+        self.database.watch(self.history.verify(authors).await)
     }
 
     pub(super) async fn search(&self, Search { words, limit }: Search) -> Result<Found> {

@@ -16,7 +16,7 @@ use file_rotate::{ContentLimit, FileRotate};
 use futures::future::BoxFuture;
 use meshbus_net::{Listen, Mesh, MeshConfig, Transport};
 use tokio::runtime::{Builder, Runtime};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::SignalKind;
 use tokio::task::JoinSet;
 use tracing::{Level, error, info, warn};
 use tracing_subscriber::filter::Targets;
@@ -202,15 +202,13 @@ async fn start(store: &StoreDir) -> Result<Option<(Arc<Node>, JoinSet<()>)>> {
 }
 
 async fn serve(store: &StoreDir, lock: &File, ready: &mut Option<impl FnOnce(BusId, ThisNode)>) -> Result<Ending> {
-    let listen = |kind| signal(kind).context("listen for signals");
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let signalled = crate::process::end_signal(&[])?;
     let Some((node, _tasks)) = start(store).await? else { return Ok(Ending::Restart) };
     let mut server = socket::Server::bind(node.clone(), store.clone())?;
     ready.take().into_iter().for_each(|ready| ready(node.identity.bus, node.describe()));
     let why = tokio::select! {
         why = server.run(lock) => why,
-        _ = terminate.recv() => "SIGTERM",
-        _ = interrupt.recv() => "SIGINT",
+        signal = signalled => if signal == SignalKind::terminate() { "SIGTERM" } else { "SIGINT" },
         ended = node.needs_restart() => {
             // Clients whose requests are cut short send them again to the next node.
             server.close(RESTART_PATIENCE).await;

@@ -405,6 +405,25 @@ fn what_is_written_offline_to_a_month_that_others_have_closed_arrives() {
 }
 
 #[test]
+fn a_node_that_was_away_for_months_gets_every_volume_and_finds_the_newest_first() {
+    story(&[1, 2, 3], async |mesh| {
+        mesh.say(2, "before").await;
+        pass(1).await;
+        mesh.stop(2).await;
+        for month in 1..=4 {
+            mesh.places().for_each(|place| mesh.set_wall_skew(place, month * 31 * 24 * 3_600_000));
+            mesh.say(month as usize % 2, &format!("month {month}")).await;
+            pass(90).await;
+        }
+        mesh.start(2).await;
+        pass(3).await;
+        assert_eq!(mesh.chat(2).await, ["before", "month 1", "month 2", "month 3", "month 4"]);
+        let found = mesh.call(2, api::Search { words: "month".into(), limit: Some(1) }).await.unwrap();
+        assert_eq!(found.hits[0].text, "month 4");
+    });
+}
+
+#[test]
 fn a_dead_agents_lock_goes_to_the_waiter_at_expiry_and_its_claim_can_be_taken_over() {
     story(&[1, 2], async |mesh| {
         mesh.claim(0, "t1").await;
