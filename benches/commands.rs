@@ -74,6 +74,17 @@ const ROUNDS: &[(usize, &[&str])] = &[
     ),
     (30, &["-alice: status --json", "alice: peers promote {id}"]),
     (3, &["bob: events --verify", "bob: archive ../archive", "bob: import ../old"]),
+    (
+        10,
+        &[
+            "bob: net",
+            "bob: doctor",
+            "bob: guide",
+            "bob: schema",
+            "bob: install-hooks claude",
+            "bob: uninstall-hooks claude",
+        ],
+    ),
     (3, &["carol: stop", "carol: serve"]),
 ];
 
@@ -162,7 +173,7 @@ fn measure(buses: &mut [Bus; 2], rounds: usize, steps: &[&str], random: &mut fas
 }
 
 fn main() {
-    let words: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let words: Vec<String> = timing::arguments();
     let chosen = |steps: &[&str]| {
         words.is_empty() || steps.iter().any(|step| step.split(' ').any(|part| words.iter().any(|word| word == part)))
     };

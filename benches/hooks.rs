@@ -1,4 +1,4 @@
-//! Times whole hook processes on a three-node bus, in turn with `/bin/true` and hcom's hook, and then MCP calls.
+//! Times whole hook processes on a three-node bus, in turn with `/bin/true` and hcom's hook.
 //! It needs `hcom` on the PATH: `cargo bench --bench hooks`.
 
 #[allow(dead_code)]
@@ -7,14 +7,10 @@ mod support;
 #[allow(dead_code)]
 mod timing;
 
-use std::io::{BufRead, BufReader, Write};
-use std::process::Stdio;
-use std::time::Instant;
-
 use serde_json::{Value, json};
 use support::{BUS, Site, World};
 use timing::hcom::{self, edit, event, pipe};
-use timing::{TRUE, median, time, word};
+use timing::{TRUE, median, word};
 
 const ROUNDS: usize = 400;
 
@@ -64,48 +60,10 @@ fn hooks(world: &World, site: &Site) {
     }
 }
 
-fn tools(site: &Site) {
-    let mut server = site.program(BUS).arg("mcp").stdin(Stdio::piped()).spawn().unwrap();
-    let (mut requests, mut answers) =
-        (server.stdin.take().unwrap(), BufReader::new(server.stdout.take().unwrap()).lines());
-    let mut ask = |method: &str, params: Value| {
-        let (request, started) =
-            (json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }), Instant::now());
-        requests.write_all(format!("{request}\n").as_bytes()).unwrap();
-        let answer = answers.next().unwrap().unwrap();
-        assert!(answer.contains("\"result\"") && !answer.contains("\"isError\":true"), "{answer}");
-        started.elapsed()
-    };
-    ask(
-        "initialize",
-        json!({ "protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": { "name": "bench", "version": "1" } }),
-    );
-    let calls = [
-        ("sync", json!({})),
-        ("say", json!({ "to": "all", "text": "hello" })),
-        ("lock", json!({ "paths": ["x"] })),
-        ("unlock", json!({ "all": true })),
-    ];
-    let mut samples = calls.each_ref().map(|_| (Vec::new(), Vec::new()));
-    for _ in 0..ROUNDS {
-        for ((name, arguments), (floors, times)) in calls.iter().zip(&mut samples) {
-            floors.push(time(&mut site.program(TRUE), 0).0);
-            times.push(ask("tools/call", json!({ "name": name, "arguments": arguments })));
-        }
-    }
-    for ((name, _), (floors, times)) in calls.iter().zip(samples) {
-        let (floor, bus) = (median(floors), median(times));
-        println!("{:30} {floor:6.2} {:6} {bus:6.2} {:6.1}x", format!("MCP call: {name}"), "", bus / floor);
-    }
-    drop(requests);
-    server.wait().unwrap();
-}
-
 fn main() {
     let world = World::new();
     let [alice, bob, _] = world.mesh(["alice", "bob", "carol"]);
     alice.ok(&["lock", "README.md"]);
     bob.sees(&["locks"], "README.md");
     hooks(&world, &bob);
-    tools(&bob);
 }

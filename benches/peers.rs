@@ -1,5 +1,5 @@
 //! Times `bus` beside hcom and a three-node etcd, on an empty bus and on one with a long history, and weighs its nodes.
-//! It needs Linux, and `hcom`, `etcd` and `etcdctl` on the PATH: `cargo bench --bench peers [-- speed|history|size]`.
+//! It needs Linux, and `hcom`, `etcd` and `etcdctl` on the PATH: `cargo bench --bench peers [-- speed|history]`.
 
 #[allow(dead_code)]
 #[path = "../tests/support/mod.rs"]
@@ -12,9 +12,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use meshbus::{Client, api};
-use support::{BUS, Site, World, eventually};
+use support::{BUS, Site, World};
 use timing::etcd::{Etcd, PUT};
-use timing::{hcom, median, percentile, time, word};
+use timing::nodes::{Memory, fill, load, records, settle};
+use timing::{hcom, median, percentile, run, sentence, word};
 
 const ROUNDS: usize = 300;
 const CLIENTS: usize = 8;
@@ -26,14 +27,6 @@ const HELD_LOCKS: usize = 10_000;
 const LISTENING: Duration = Duration::from_millis(30);
 
 type Work<'a> = Box<dyn Fn(&str) -> Duration + 'a>;
-
-fn run(site: &Site, words: &[&str]) -> Duration {
-    time(site.program(words[0]).args(&words[1..]), 0).0
-}
-
-fn sentence(random: &mut fastrand::Rng) -> String {
-    (0..random.usize(4..20)).map(|_| word(random)).collect::<Vec<_>>().join(" ")
-}
 
 /// From the start of `send` to the first output of a `listen` that was waiting.
 fn delivery((from, send): (&Site, &[&str]), (to, listen): (&Site, &[&str])) -> Duration {
@@ -152,41 +145,6 @@ fn speed() {
     println!("{:24} {locks:7.0} {puts:7.0} {:6.2}x etcd's gateway", "8 lockers, a second", locks / puts);
 }
 
-fn from_proc(site: &Site, file: &str) -> String {
-    std::fs::read_to_string(format!("/proc/{}/{file}", site.running_pid().unwrap())).unwrap()
-}
-
-/// Resident memory in MB, and how much of that is not the program's own file.
-fn memory(site: &Site) -> String {
-    let status = from_proc(site, "status");
-    let field =
-        |name| status.split(name).nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1000.0;
-    format!("{:.0} MB ({:.0} private)", field("VmRSS:"), field("RssAnon:"))
-}
-
-/// The busiest one's share of a core, in percent.
-fn load(sites: &[Site], over: Duration) -> f64 {
-    let busy = || {
-        sites
-            .iter()
-            .map(|site| from_proc(site, "schedstat").split(' ').next().unwrap().parse::<f64>().unwrap())
-            .collect::<Vec<_>>()
-    };
-    let before = busy();
-    sleep(over);
-    busy().iter().zip(before).map(|(after, before)| (after - before) / 1e7 / over.as_secs_f64()).fold(0.0, f64::max)
-}
-
-fn fill([alice, _, carol]: &[Site; 3]) {
-    let writer = |nth: usize| {
-        let (mut client, mut random) =
-            (Client::open(&[alice, carol][nth % 2].dir).unwrap(), fastrand::Rng::with_seed(nth as u64));
-        (0..MESSAGES / CLIENTS)
-            .for_each(|_| drop(client.call(api::Say { body: sentence(&mut random), ..Default::default() }).unwrap()));
-    };
-    std::thread::scope(|scope| (0..CLIENTS).for_each(|nth| drop(scope.spawn(move || writer(nth)))));
-}
-
 fn add_locks(site: &Site) {
     let (mut client, mut random) = (Client::open(&site.dir).unwrap(), fastrand::Rng::with_seed(1));
     for batch in 0..(PAST_LOCK_EVENTS / 2 + HELD_LOCKS) / 1000 {
@@ -199,44 +157,28 @@ fn add_locks(site: &Site) {
     }
 }
 
-fn settle(sites: &[Site; 3]) {
-    sites[0].ok(&["say", "all", "settled"]);
-    sites.iter().for_each(|site| drop((site.sees(&["chat"], "settled"), site.ok(&["sync", "--skip"]))));
-    while load(sites, Duration::from_secs(1)) > 2.0 || sites[0].run(&["search", "settled"]).code != 0 {}
-    sites.iter().for_each(|site| drop(site.ok(&["search", "settled"])));
-}
-
 fn history() {
     let worlds = [World::new(), World::new()];
     let [empty, long] = worlds.each_ref().map(|world| world.mesh(["alice", "bob", "carol"]));
     sleep(Duration::from_secs(3));
-    println!("At rest: {}, {:.2}% of a core", memory(&empty[0]), load(&empty, Duration::from_secs(10)));
-    fill(&long);
+    println!("At rest: {}, {:.2}% of a core", Memory::of(&empty[0]), load(&empty, Duration::from_secs(10)));
+    fill(&[&long[0], &long[2]], MESSAGES, 0);
     settle(&long);
     let mut random = fastrand::Rng::with_seed(0);
     let searches =
         (0..50).map(|_| run(&long[1], &[BUS, "search", sentence(&mut random).split(' ').next().unwrap()])).collect();
-    println!("At {MESSAGES} messages: {}; search {:.1} ms", memory(&long[1]), median(searches));
+    println!("At {MESSAGES} messages: {}; search {:.1} ms", Memory::of(&long[1]), median(searches));
 
     let (newcomer, started, mut slowest) = (worlds[1].clone_repo("dave"), Instant::now(), Duration::ZERO);
     let joining = newcomer.spawn(&["join", &long[0].ticket(), "--name", "dave"]);
-    let has_all = || {
-        Client::open(&newcomer.dir)
-            .unwrap()
-            .node_program("/dev/null")
-            .call(api::GetProgress {})
-            .is_ok_and(|progress| progress.history.done >= MESSAGES as u64)
-    };
-    while !has_all() {
+    while records(&newcomer) < MESSAGES {
         slowest = slowest.max(run(&long[1], &[BUS, "lock", "meanwhile"]));
         sleep(Duration::from_millis(100));
     }
-    println!(
-        "A new node caught up in {:.1?}, with {}; the slowest lock took {slowest:.0?}",
-        started.elapsed(),
-        memory(&newcomer)
-    );
+    println!("A new node caught up in {:.1?}; the slowest lock took {slowest:.0?}", started.elapsed());
     support::finish(joining);
+    settle(std::slice::from_ref(&newcomer));
+    println!("It then has {}", Memory::of(&newcomer));
     newcomer.end_node(rustix::process::Signal::KILL);
     long[1].ok(&["stop"]);
     println!("The first `sync` after a cold start took {:.0?}", run(&long[1], &[BUS, "sync", "--skip"]));
@@ -251,57 +193,6 @@ fn history() {
     }
 }
 
-fn loopback_bytes() -> f64 {
-    let devices = std::fs::read_to_string("/proc/net/dev").unwrap();
-    devices.split("lo:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
-}
-
-/// Traffic is counted on the whole loopback device, so run this in a network namespace of its own.
-fn size() {
-    let (world, mut sites) = (World::new(), Vec::<Site>::new());
-    for nodes in [8, 16, 32] {
-        while sites.len() < nodes {
-            let (site, ticket) = (world.stranger(&format!("n{}", sites.len())), sites.first().map(Site::ticket));
-            for agent in 0..4 {
-                site.ok(&[&["join", "--name", &format!("a{}-{agent}", sites.len())][..], ticket.as_deref().as_slice()]
-                    .concat());
-            }
-            sites.push(site);
-        }
-        eventually("all are linked", || {
-            sites.iter().all(|site| !site.column(&["peers"], "nodes", "online").contains(&"false".into()))
-        });
-        sleep(Duration::from_secs(5));
-        let leaders = || {
-            sites[0]
-                .read(".git/bus/node.log")
-                .lines()
-                .filter_map(|line| line.split("standing leader=").nth(1)?.split(' ').next().map(String::from))
-                .collect::<std::collections::BTreeSet<_>>()
-        };
-        let (before, started) = (loopback_bytes(), Instant::now());
-        for nth in 0..nodes * 4 {
-            sites[nth / 4].ok(&["--as", &format!("a{}-{}", nth / 4, nth % 4), "say", "all", &format!("round{nodes}")]);
-        }
-        let heard = |site: &Site| site.column(&["search", &format!("round{nodes}"), "-n", "999"], "hits", "from").len();
-        sites.iter().for_each(|site| eventually("every message arrives", || heard(site) == nodes * 4));
-        sleep(Duration::from_secs(1));
-        let (busy, quiet_from) = (loopback_bytes() - before, loopback_bytes());
-        sleep(started.elapsed());
-        let each = (busy - (loopback_bytes() - quiet_from)) / (nodes * 4) as f64 / 1000.0;
-        println!(
-            "{nodes} nodes: {each:.0} kB a message, {:.1} kB for each node; leaders so far: {}",
-            each / nodes as f64,
-            leaders().len()
-        );
-    }
-}
-
 fn main() {
-    let chosen: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, fn()); 3] = [("speed", speed), ("history", history), ("size", size)];
-    parts
-        .into_iter()
-        .filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|one| one == name))
-        .for_each(|(_, part)| part());
+    timing::chosen([("speed", speed as fn()), ("history", history)]).for_each(|(_, part)| part());
 }

@@ -2,14 +2,37 @@
 
 pub mod etcd;
 pub mod hcom;
+pub mod nodes;
 
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
+
+use crate::support::Site;
 
 pub const TRUE: &str = if cfg!(target_os = "macos") { "/usr/bin/true" } else { "/bin/true" };
 
 pub fn word(random: &mut fastrand::Rng) -> String {
     (0..random.usize(4..10)).map(|_| random.lowercase()).collect()
+}
+
+pub fn sentence(random: &mut fastrand::Rng) -> String {
+    (0..random.usize(4..20)).map(|_| word(random)).collect::<Vec<_>>().join(" ")
+}
+
+/// The words after `--` on the command line.
+pub fn arguments() -> Vec<String> {
+    std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect()
+}
+
+/// The parts that the command line names, or if it names none, all.
+pub fn chosen<T>(parts: impl IntoIterator<Item = (&'static str, T)>) -> impl Iterator<Item = (&'static str, T)> {
+    let named = arguments();
+    parts.into_iter().filter(move |(name, _)| named.is_empty() || named.iter().any(|one| one == name))
+}
+
+/// Times a program, given with its arguments, that must succeed.
+pub fn run(site: &Site, words: &[&str]) -> Duration {
+    time(site.program(words[0]).args(&words[1..]), 0).0
 }
 
 /// Runs a process that must exit with `code`.
