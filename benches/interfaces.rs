@@ -156,7 +156,7 @@ impl Drop for Server {
 }
 
 fn through_library(client: &mut Client, site: &Site, request: Value) -> Value {
-    let lookup = || Lookup { config: Some(site.dir.join("spacebus.json")), ..Lookup::default() };
+    let lookup = || Lookup { dir: site.dir.clone(), config: Some(site.dir.join("spacebus.json")), ..Lookup::default() };
     match serde_json::from_value(request.clone()) {
         Ok(Request::Lock(lock)) => json!(client.lock(lock).unwrap()),
         Ok(Request::Done(done)) => json!(client.done(done).unwrap()),
@@ -218,7 +218,7 @@ fn main() {
         mock.reply(&last, "done", json!({}));
         alice.ok(&["board", "reset"]);
         // What the large steps left the nodes to do would fall on the next round's first ones.
-        std::thread::sleep(Duration::from_millis(500));
+        std::thread::sleep(Duration::from_millis(800));
     }
     println!(
         "Medians in ms; /bin/true took {:.2}.\n{:14} {:>7} {:>7} {:>7} {:>7}",

@@ -180,8 +180,10 @@ fn history() {
     settle(std::slice::from_ref(&newcomer));
     println!("It then has {}", Memory::of(&newcomer));
     newcomer.end_node(rustix::process::Signal::KILL);
-    long[1].ok(&["stop"]);
-    println!("The first `sync` after a cold start took {:.0?}", run(&long[1], &[BUS, "sync", "--skip"]));
+    for command in [&[BUS, "sync", "--peek"][..], &[BUS, "say", "all", "back"]] {
+        let cold = (0..7).map(|_| (long[1].ok(&["stop"]), run(&long[1], command)).1);
+        println!("The first `{}` after a cold start takes {:.0} ms", command[1], median(cold.collect()));
+    }
 
     add_locks(&long[0]);
     settle(&long);

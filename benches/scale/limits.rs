@@ -70,7 +70,10 @@ pub fn run() {
         let [at, past] = [(limit, 0), (limit + 1, refusal)].map(|(size, code)| {
             let (command, started) = (prepare(size), Instant::now());
             let ran = command();
-            assert!(ran.code == code && (code == 0 || ran.err.contains("limit")), "{what}, {size}: {ran:?}");
+            assert!(
+                ran.code == code && (code == 0 || ["limit", "1 to 64"].iter().any(|words| ran.err.contains(words))),
+                "{what}, {size}: {ran:?}"
+            );
             started.elapsed().as_secs_f64() * 1000.0
         });
         println!("{what:22} {limit:9} {at:12.0} {past:12.0}");

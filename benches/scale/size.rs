@@ -1,70 +1,76 @@
 //! Meshes of up to 64 nodes, with four agents on each.
+//! Traffic is counted on the whole loopback device, so this needs a network namespace of its own.
 
+use std::collections::BTreeSet;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::support::{Site, World, eventually};
+use crate::support::{BUS, Site, World, eventually};
 use crate::timing::nodes::{Memory, load};
-use crate::timing::{self, median};
+use crate::timing::{self, median, sentence};
 
-fn loopback_bytes() -> f64 {
+const AGENTS: usize = 4;
+const MESSAGES: usize = 512;
+/// Until the nodes have stopped telling each other of the last joins.
+const CALM: Duration = Duration::from_secs(25);
+const AT_REST: Duration = Duration::from_secs(10);
+
+fn loopback_kilobytes() -> f64 {
     let devices = std::fs::read_to_string("/proc/net/dev").unwrap();
-    devices.split("lo:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+    devices.split("lo:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1000.0
 }
 
-/// Traffic is counted on the whole loopback device, so this needs a network namespace of its own.
+fn add_node(world: &World, sites: &mut Vec<Site>) {
+    let (site, ticket) = (world.stranger(&format!("n{}", sites.len())), sites.first().map(Site::ticket));
+    for agent in 0..AGENTS {
+        site.ok(&[&["join", "--name", &format!("a{}-{agent}", sites.len())][..], ticket.as_deref().as_slice()].concat());
+    }
+    sites.push(site);
+}
+
+/// As the agent that is `nth` in a round of all the nodes.
+fn as_agent(sites: &[Site], nth: usize, words: &[&str]) -> Duration {
+    let (node, agent) = (nth % sites.len(), nth / sites.len() % AGENTS);
+    timing::run(&sites[node], &[&[BUS, "--as", &format!("a{node}-{agent}")], words].concat())
+}
+
+fn leaders(site: &Site) -> usize {
+    let log = site.read(".git/bus/node.log");
+    let leaders = log.lines().filter_map(|line| line.split("standing leader=").nth(1)?.split(' ').next());
+    leaders.collect::<BTreeSet<_>>().len()
+}
+
+/// In kB a message, beyond `at_rest` kB a second.
+fn talk(sites: &[Site], at_rest: f64) -> f64 {
+    let (mark, mut random) = (format!("round{}.", sites.len()), fastrand::Rng::new());
+    let (before, started) = (loopback_kilobytes(), Instant::now());
+    for nth in 0..MESSAGES {
+        as_agent(sites, nth, &["say", "all", &mark, &sentence(&mut random)]);
+        sleep(Duration::from_millis(20));
+    }
+    sleep(Duration::from_secs(2));
+    let traffic = loopback_kilobytes() - before - at_rest * started.elapsed().as_secs_f64();
+    let heard = |site: &Site| site.column(&["search", &mark, "-n", "999"], "hits", "from").len();
+    sites.iter().for_each(|site| eventually("every message arrives", || heard(site) == MESSAGES));
+    traffic / MESSAGES as f64
+}
+
 pub fn run() {
-    let (world, mut sites) = (World::new(), Vec::<Site>::new());
+    let (world, mut sites) = (World::new(), Vec::new());
+    println!("Nodes  Leaders  kB a message and node  `lock` ms  kB/s at rest  Leader's load  Leader's memory");
     for nodes in [8, 16, 32, 64] {
-        while sites.len() < nodes {
-            let (site, ticket) = (world.stranger(&format!("n{}", sites.len())), sites.first().map(Site::ticket));
-            for agent in 0..4 {
-                site.ok(&[&["join", "--name", &format!("a{}-{agent}", sites.len())][..], ticket.as_deref().as_slice()]
-                    .concat());
-            }
-            sites.push(site);
-        }
+        (sites.len()..nodes).for_each(|_| add_node(&world, &mut sites));
         eventually("all are linked", || {
             sites.iter().all(|site| !site.column(&["peers"], "nodes", "online").contains(&"false".into()))
         });
-        sleep(Duration::from_secs(5));
-        let leaders = || {
-            sites[0]
-                .read(".git/bus/node.log")
-                .lines()
-                .filter_map(|line| line.split("standing leader=").nth(1)?.split(' ').next().map(String::from))
-                .collect::<std::collections::BTreeSet<_>>()
-        };
-        let (before, started) = (loopback_bytes(), Instant::now());
-        for nth in 0..nodes * 4 {
-            sites[nth / 4].ok(&["--as", &format!("a{}-{}", nth / 4, nth % 4), "say", "all", &format!("round{nodes}")]);
-        }
-        let heard = |site: &Site| site.column(&["search", &format!("round{nodes}"), "-n", "999"], "hits", "from").len();
-        sites.iter().for_each(|site| eventually("every message arrives", || heard(site) == nodes * 4));
-        sleep(Duration::from_secs(1));
-        let (busy, quiet_from) = (loopback_bytes() - before, loopback_bytes());
-        let lasted = started.elapsed();
-        let at_rest = load(&sites, lasted);
-        let each = (busy - (loopback_bytes() - quiet_from)) / (nodes * 4) as f64 / 1000.0;
-        println!(
-            "{nodes} nodes: {each:.0} kB a message, {:.1} kB for each node; leaders so far: {}",
-            each / nodes as f64,
-            leaders().len()
-        );
-        let lock = |nth| {
-            timing::run(
-                &sites[nodes - 1],
-                &[crate::support::BUS, "--as", &format!("a{}-0", nodes - 1), "lock", &format!("f{nodes}-{nth}")],
-            )
-        };
-        let (quiet, lock) =
-            ((loopback_bytes() - quiet_from) / lasted.as_secs_f64() / 1000.0, median((0..50).map(lock).collect()));
-        println!(
-            "  at rest {quiet:.0} kB/s in all; the leader has {} and {at_rest:.1}% of a core; `lock` takes {lock:.1} ms",
-            Memory::of(&sites[0])
-        );
+        sleep(CALM);
+        let (before, load) = (loopback_kilobytes(), load(&sites, AT_REST));
+        let at_rest = (loopback_kilobytes() - before) / AT_REST.as_secs_f64();
+        let each = talk(&sites, at_rest) / nodes as f64;
+        let lock = median((0..64).map(|nth| as_agent(&sites, nth, &["lock", &format!("f{nodes}-{nth}")])).collect());
+        let (leaders, memory) = (leaders(&sites[0]), Memory::of(&sites[0]));
+        println!("{nodes:5} {leaders:8} {each:22.2} {lock:10.1} {at_rest:13.0} {load:13.1}%  {memory}");
     }
-    let one_too_many = world.stranger("n64");
-    one_too_many.fails(1, &["join", &sites[0].ticket(), "--name", "late"], "limit of 64 nodes");
+    world.stranger("n64").fails(1, &["join", &sites[0].ticket(), "--name", "late"], "limit of 64 nodes");
     println!("The 65th is refused");
 }

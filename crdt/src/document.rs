@@ -145,9 +145,13 @@ fn parse(bytes: Vec<u8>) -> Result<Change, DocumentError> {
 }
 
 fn describe(changes: Vec<Change>) -> Merged {
-    let operations = changes.iter().flat_map(|change| change.decode().operations);
-    let values = operations.filter_map(|operation| operation.primitive_value()?.into_bytes().ok()).collect();
-    Merged { values, changes: changes.iter().map(|change| change.raw_bytes().to_vec()).collect() }
+    let mut merged = Merged::default();
+    for change in changes {
+        let operations = change.decode().operations.into_iter();
+        merged.values.extend(operations.filter_map(|operation| operation.primitive_value()?.into_bytes().ok()));
+        merged.changes.push(change.raw_bytes().to_vec());
+    }
+    merged
 }
 
 #[cfg(test)]

@@ -2,35 +2,62 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 
-use serde::Deserialize;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 /// A JSON object whose values are decoded when they are asked for.
 #[derive(Default)]
-pub struct Fields<'a>(BTreeMap<Cow<'a, str>, &'a RawValue>);
+pub struct Fields<'a> {
+    values: BTreeMap<Cow<'a, str>, &'a RawValue>,
+    /// `tool_input`, if it is an object. It may hold a whole file, so it is taken apart in the same pass.
+    input: Option<Box<Self>>,
+}
+
+impl<'a> Visitor<'a> for Fields<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        while let Some(name) = map.next_key::<Cow<str>>()? {
+            if name == "tool_input" {
+                self.input = Some(Box::new(Self::of(map.next_value()?)));
+            } else {
+                self.values.insert(name, map.next_value()?);
+            }
+        }
+        Ok(self)
+    }
+}
 
 impl<'a> Fields<'a> {
+    fn of(values: BTreeMap<Cow<'a, str>, &'a RawValue>) -> Self {
+        Self { values, input: None }
+    }
+
     pub fn parse(json: &'a str) -> serde_json::Result<Self> {
-        serde_json::from_str(json).map(Self)
+        let mut reader = serde_json::Deserializer::from_str(json);
+        let with_input = reader.deserialize_map(Self::default()).and_then(|fields| reader.end().map(|()| fields));
+        with_input.or_else(|_| serde_json::from_str(json).map(Self::of))
     }
 
     /// The first of `names` that has a value of this type.
     pub fn get<T: Deserialize<'a>>(&self, names: &[&str]) -> Option<T> {
-        names.iter().find_map(|name| serde_json::from_str(self.0.get(*name)?.get()).ok())
+        names.iter().find_map(|name| serde_json::from_str(self.values.get(*name)?.get()).ok())
     }
 
     pub fn text(&self, names: &[&str]) -> Option<String> {
         self.get(names).filter(|text: &String| !text.is_empty())
     }
 
-    pub fn object(&self, name: &str) -> Option<Self> {
-        self.get(&[name]).map(Self)
-    }
-
     pub fn objects(&self, name: &str) -> Option<Vec<Self>> {
-        self.get::<Vec<_>>(&[name]).map(|objects| objects.into_iter().map(Self).collect())
+        self.get::<Vec<_>>(&[name]).map(|objects| objects.into_iter().map(Self::of).collect())
     }
 }
 
@@ -68,7 +95,7 @@ pub struct Payload<'a> {
 
 impl<'a> Payload<'a> {
     /// None for an event that is of no concern.
-    pub fn read(fields: Fields<'a>) -> Option<Self> {
+    pub fn read(mut fields: Fields<'a>) -> Option<Self> {
         let event = fields.text(&["hook_event_name", "event"]).unwrap_or_default();
         let tool = fields.text(&["tool_name", "tool"]).unwrap_or_default();
         let cause = || fields.text(&["source", "reason"]).unwrap_or_default();
@@ -96,7 +123,7 @@ impl<'a> Payload<'a> {
             call: fields.text(&["tool_use_id", "tool_call_id"]),
             process: fields.get(&["bus_process"]),
             // The plugins of agent-bus put the tool's arguments beside the event.
-            input: fields.object("tool_input").unwrap_or(fields),
+            input: fields.input.take().map_or(fields, |input| *input),
         })
     }
 

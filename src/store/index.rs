@@ -3,11 +3,13 @@
 use meshbus_crdt::{Event, Record, Uid};
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::query::{self, rows};
-use super::{get_state, mail, put_state};
+use super::{get_state, mail, put_state, query};
 use crate::Result;
 use crate::serial::Serial;
 use crate::text::fold;
+
+/// Text that is added to the search index in one transaction, for which consensus waits. It takes about 10 ms.
+const SEARCH_SLICE_BYTES: usize = 48 << 10;
 
 /// The lists that commands read. The numbers are stored.
 #[derive(Clone, Copy, PartialEq)]
@@ -172,27 +174,29 @@ pub fn searchable(event: &Event) -> Option<String> {
     })
 }
 
-/// Adds up to `limit` more records to the text index, and says whether any are left. Trigrams cost
+/// Adds up to `limit` more records to the text index, and says whether any may be left. Trigrams cost
 /// more than the rest of a write, so this runs when the node is idle and before a search.
 pub fn extend_search(connection: &Connection, limit: usize) -> Result<bool> {
     let searched: u64 = get_state(connection, "searched")?;
-    let batch = rows(
-        connection,
-        "SELECT seq, record FROM history WHERE seq > ? ORDER BY seq LIMIT ?",
-        params![searched, limit],
-        query::entry,
-    )?;
-    for (seq, record) in &batch {
+    let mut later = connection.prepare_cached("SELECT seq, record FROM history WHERE seq > ? ORDER BY seq")?;
+    let (mut last, mut records, mut bytes) = (searched, 0, 0);
+    let mut entries = later.query_map([searched], query::entry)?;
+    while records < limit
+        && bytes < SEARCH_SLICE_BYTES
+        && let Some((seq, record)) = entries.next().transpose()?
+    {
         if let Some(text) = searchable(&record.event) {
             connection
                 .prepare_cached("INSERT INTO search (rowid, text) VALUES (?, ?)")?
                 .execute(params![seq, fold(&text)])?;
+            bytes += text.len();
         }
+        (last, records) = (seq, records + 1);
     }
-    if let Some((last, _)) = batch.last() {
-        put_state(connection, "searched", last)?;
+    if last > searched {
+        put_state(connection, "searched", &last)?;
     }
-    Ok(batch.len() == limit)
+    Ok(records == limit || bytes >= SEARCH_SLICE_BYTES)
 }
 
 pub fn last_serial(connection: &Connection, kind: char) -> Result<u64> {

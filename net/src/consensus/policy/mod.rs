@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::NodeId;
 
-/// How often a leader sends heartbeats.
-pub(super) const HEARTBEAT: Duration = Duration::from_millis(125);
-/// Silence from a leader, beyond four round trips, that counts as its loss: three heartbeats.
-const LEADER_SILENCE: Duration = Duration::from_millis(375);
+/// How often a leader sends heartbeats, which are most of what a node at rest does.
+pub(super) const HEARTBEAT: Duration = Duration::from_millis(200);
+/// Silence from a leader, beyond four round trips, that counts as its loss: a heartbeat, and time for TCP to send it again.
+const LEADER_SILENCE: Duration = Duration::from_millis(500);
 /// Other members are heard through pings, once a second.
 const MEMBER_SILENCE: Duration = Duration::from_millis(2500);
 /// What an election gets, beyond four round trips, before another is started.
@@ -28,7 +28,7 @@ const DROP_MEMORY: Duration = Duration::from_secs(300);
 
 /// How stale a judgement may be, and how stale while the leader is heard and the voters answer it.
 const RECHECK: Duration = Duration::from_millis(100);
-const RECHECK_AT_REST: Duration = Duration::from_millis(400);
+const RECHECK_AT_REST: Duration = Duration::from_millis(500);
 
 /// A member, in a list sorted by rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
