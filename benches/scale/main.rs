@@ -1,6 +1,7 @@
 //! Tries `bus` at its largest: many nodes, a slow link, a year of history, a long run, and each limit.
 //! It needs Linux, root, `faketime`, and what the fault tests need: `cargo bench --bench scale [-- PART…]`.
 
+mod clock;
 mod distance;
 mod limits;
 mod size;

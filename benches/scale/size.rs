@@ -34,10 +34,9 @@ fn as_agent(sites: &[Site], nth: usize, words: &[&str]) -> Duration {
     timing::run(&sites[node], &[&[BUS, "--as", &format!("a{node}-{agent}")], words].concat())
 }
 
-fn leaders(site: &Site) -> usize {
+fn terms(site: &Site) -> usize {
     let log = site.read(".git/bus/node.log");
-    let leaders = log.lines().filter_map(|line| line.split("standing leader=").nth(1)?.split(' ').next());
-    leaders.collect::<BTreeSet<_>>().len()
+    log.lines().filter_map(|line| line.split(" term=").nth(1)).collect::<BTreeSet<_>>().len()
 }
 
 /// In kB a message, beyond `at_rest` kB a second.
@@ -57,19 +56,19 @@ fn talk(sites: &[Site], at_rest: f64) -> f64 {
 
 pub fn run() {
     let (world, mut sites) = (World::new(), Vec::new());
-    println!("Nodes  Leaders  kB a message and node  `lock` ms  kB/s at rest  Leader's load  Leader's memory");
+    println!("Nodes    Terms  kB a message and node  `lock` ms  kB/s at rest  Leader's load  Leader's memory");
     for nodes in [8, 16, 32, 64] {
         (sites.len()..nodes).for_each(|_| add_node(&world, &mut sites));
         eventually("all are linked", || {
             sites.iter().all(|site| !site.column(&["peers"], "nodes", "online").contains(&"false".into()))
         });
         sleep(CALM);
-        let (before, load) = (loopback_kilobytes(), load(&sites, AT_REST));
+        let (before, load) = (loopback_kilobytes(), load(&sites[..1], AT_REST));
         let at_rest = (loopback_kilobytes() - before) / AT_REST.as_secs_f64();
         let each = talk(&sites, at_rest) / nodes as f64;
         let lock = median((0..64).map(|nth| as_agent(&sites, nth, &["lock", &format!("f{nodes}-{nth}")])).collect());
-        let (leaders, memory) = (leaders(&sites[0]), Memory::of(&sites[0]));
-        println!("{nodes:5} {leaders:8} {each:22.2} {lock:10.1} {at_rest:13.0} {load:13.1}%  {memory}");
+        let (terms, memory) = (terms(&sites[0]), Memory::of(&sites[0]));
+        println!("{nodes:5} {terms:8} {each:22.2} {lock:10.1} {at_rest:13.0} {load:13.1}%  {memory}");
     }
     world.stranger("n64").fails(1, &["join", &sites[0].ticket(), "--name", "late"], "limit of 64 nodes");
     println!("The 65th is refused");

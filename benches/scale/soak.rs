@@ -1,6 +1,7 @@
 //! Twenty minutes of locks and messages, while nodes join, are killed and are removed, and waiting clients are killed.
-//! One node is spared, and watched.
+//! One node is spared, and watched. A month passes after each report, since memory follows the month's history.
 
+use std::collections::HashSet;
 use std::fs;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread::sleep;
@@ -8,18 +9,21 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
+use crate::clock;
 use crate::support::{Site, World};
 use crate::timing::nodes::{Memory, records};
 use crate::timing::{sentence, word};
 
 const LASTS: Duration = Duration::from_secs(20 * 60);
 const REPORT_EVERY: Duration = Duration::from_secs(2 * 60);
+const MONTHS: usize = 12;
 const FAULT_EVERY: Duration = Duration::from_secs(3);
 const PACE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 struct Tally {
     done: AtomicUsize,
+    said: parking_lot::Mutex<Vec<String>>,
     /// Provisional, or of unknown outcome, as a command may be during a fault.
     unconfirmed: AtomicUsize,
 }
@@ -31,6 +35,7 @@ fn work(site: &Site, tally: &Tally, is_over: &AtomicBool) {
         for command in [&["lock", &path][..], &["say", "all", &text], &["unlock", &path], &["sync", "--skip"]] {
             let ran = site.run(command);
             assert!([0, 3, 5].contains(&ran.code), "{command:?}: {ran:?}");
+            tally.said.lock().extend((command[0] == "say" && ran.code == 0).then(|| text.clone()));
             (if ran.code == 0 { &tally.done } else { &tally.unconfirmed }).fetch_add(1, Relaxed);
         }
         sleep(PACE);
@@ -45,7 +50,7 @@ fn kill_waiting_clients(site: &Site) {
 }
 
 fn join_and_go(world: &World, host: &Site, name: &str) {
-    let guest = world.clone_repo(name);
+    let guest = clock::clone_repo(world, name);
     guest.ok(&["join", &host.ticket(), "--name", name]);
     let node = guest.node_id();
     guest.end_node(Signal::KILL);
@@ -66,7 +71,8 @@ fn report(site: &Site, elapsed: Duration) {
 
 pub fn run() {
     let (world, tally, is_over) = (World::new(), Tally::default(), AtomicBool::new(false));
-    let sites = world.mesh(["alice", "bob", "carol"]);
+    clock::set(&world, MONTHS);
+    let sites = clock::mesh(&world, ["alice", "bob", "carol"]);
     let ([alice, bob, carol], started, watched) = (&sites, Instant::now(), sites[1].running_pid());
     alice.ok(&["lock", "README.md"]);
     println!("Minute  Records  Private MB  Descriptors  Raft log kB  WAL kB  node.log kB");
@@ -84,6 +90,8 @@ pub fn run() {
                 sleep(FAULT_EVERY);
                 if started.elapsed() >= REPORT_EVERY * reports {
                     report(bob, started.elapsed());
+                    clock::set(&world, MONTHS.saturating_sub(reports as usize));
+                    sleep(FAULT_EVERY);
                     reports += 1;
                 }
             }
@@ -94,5 +102,12 @@ pub fn run() {
     assert_eq!(bob.running_pid(), watched);
     assert_eq!(bob.column(&["locks"], "waiting", "owner"), [""; 0]);
     sites.iter().for_each(|site| drop(site.ok(&["events", "--verify"])));
+    for site in &sites {
+        crate::support::eventually("every acknowledged message arrives", || {
+            let chat: HashSet<String> =
+                site.column(&["chat", "-n", "1000000"], "messages", "body").into_iter().collect();
+            tally.said.lock().iter().all(|text| chat.contains(text))
+        });
+    }
     println!("{:?} commands were done, and {:?} unconfirmed", tally.done, tally.unconfirmed);
 }

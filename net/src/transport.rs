@@ -99,6 +99,8 @@ pub enum Incoming {
     Gossip {
         from: NodeId,
         bytes: Vec<u8>,
+        /// That neighbour has a link to every member that this node has one to.
+        reached_all: bool,
     },
     Join(JoinAttempt),
     /// Members' or relays' addresses changed, and are worth remembering for the next start.

@@ -44,7 +44,10 @@ impl<'a> Fields<'a> {
     pub fn parse(json: &'a str) -> serde_json::Result<Self> {
         let mut reader = serde_json::Deserializer::from_str(json);
         let with_input = reader.deserialize_map(Self::default()).and_then(|fields| reader.end().map(|()| fields));
-        with_input.or_else(|_| serde_json::from_str(json).map(Self::of))
+        with_input.or_else(|_| {
+            let plain = Self::of(serde_json::from_str(json)?);
+            Ok(Self { input: plain.get(&["tool_input"]).map(|input| Self::of(input).into()), ..plain })
+        })
     }
 
     /// The first of `names` that has a value of this type.

@@ -224,7 +224,7 @@ impl Node {
                         warn!(%from, ?channel, %error, "dropped a frame that could not be read");
                     }
                 }
-                Incoming::Gossip { from, bytes } => self.history.handle_gossip(from, &bytes),
+                Incoming::Gossip { from, bytes, reached_all } => self.history.handle_gossip(from, &bytes, reached_all),
                 Incoming::Up(node) => {
                     self.consensus.handle_link_change(node, true);
                     // Before the documents, so that a leader knows who is active when their intents arrive.

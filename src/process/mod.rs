@@ -80,6 +80,17 @@ pub fn end_signal(also: &[SignalKind]) -> crate::Result<impl Future<Output = Sig
     Ok(select_all(listening.collect::<crate::Result<Vec<_>>>()?).map(|(kind, ..)| kind))
 }
 
+/// Keeps glibc from raising its thresholds after each large buffer, until it holds on to 64 MB for every thread.
+pub fn keep_memory_lean() {
+    // SAFETY: it takes no pointer, and only sets two of the allocator's numbers.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code)]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
+    }
+}
+
 /// Gives the system back the memory that has been freed. glibc would keep it.
 pub fn release_free_memory() {
     // SAFETY: it takes no pointer, and may be called at any time from any thread.

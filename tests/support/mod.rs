@@ -118,7 +118,10 @@ impl World {
 
     /// One clone and one node for each name, on one bus, with its voters settled.
     pub fn mesh<const N: usize>(&self, names: [&str; N]) -> [Site; N] {
-        let sites = names.map(|name| self.clone_repo(name));
+        Self::join_up(names.map(|name| self.clone_repo(name)), names)
+    }
+
+    pub fn join_up<const N: usize>(sites: [Site; N], names: [&str; N]) -> [Site; N] {
         // Not the default port, which another test's node would take while this one is down.
         sites[0].ok(&["serve", "--port", "0"]);
         sites[0].ok(&["join", "--name", names[0]]);

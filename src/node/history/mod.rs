@@ -40,6 +40,8 @@ enum Job {
         urgent: bool,
     },
     Gossip(NodeId, sync::Gossip),
+    /// Gossip may not have reached every member.
+    Announce,
     Frame(NodeId, sync::Frame),
     Link(NodeId, bool),
     Leading(bool),
@@ -54,6 +56,8 @@ struct Shared {
     events: Mutex<Vec<Record>>,
     /// Urgent [`Job::Events`] that are not done yet.
     urgent: AtomicUsize,
+    /// Each audit loads the documents for itself, so they take turns.
+    auditing: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Clone)]
@@ -133,8 +137,13 @@ impl History {
 
     /// `authors` are the keys that were ever members.
     pub async fn verify(&self, authors: Vec<[u8; 32]>) -> Result<Verified> {
+        let turn = self.shared.auditing.clone().lock_owned().await;
         let audit = self.inspect(Worker::audit).await?;
-        let run = move || (audit.run(&authors), crate::process::release_free_memory()).0;
+        let run = move || {
+            let (_turn, verified) = (turn, audit.run(&authors));
+            crate::process::release_free_memory();
+            verified
+        };
         tokio::task::spawn_blocking(run).await.map_err(stopped)?
     }
 
@@ -180,7 +189,10 @@ impl History {
         decode(bytes).map(|frame| drop(self.jobs.send(Job::Frame(from, frame))))
     }
 
-    pub fn handle_gossip(&self, from: NodeId, bytes: &[u8]) {
+    pub fn handle_gossip(&self, from: NodeId, bytes: &[u8], reached_all: bool) {
+        if !reached_all {
+            self.jobs.send(Job::Announce).ok();
+        }
         match decode(bytes) {
             Ok(gossip) => drop(self.jobs.send(Job::Gossip(from, gossip))),
             Err(error) => warn!(%from, %error, "dropped gossip that could not be read"),

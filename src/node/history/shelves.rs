@@ -12,7 +12,7 @@ use crate::node::machine::Clock;
 use crate::store::{Database, documents};
 use crate::{Error, Result};
 
-const LIVE: &str = "live";
+pub const LIVE: &str = "live";
 /// An old volume leaves memory this long after a peer last needed it.
 const KEPT_OPEN: Duration = Duration::from_secs(30);
 /// A document is saved whole once its loose changes outweigh both this and half of its last save,
@@ -77,7 +77,7 @@ impl Shelves {
         match (self.open.get(name), self.closed.get(name)) {
             (Some(open), _) => Ok(open.document.heads()),
             (None, Some(Some(heads))) => Ok(heads.clone()),
-            (None, Some(None)) => Ok(self.get(name)?.heads()),
+            (None, Some(None)) => Ok(self.turn_to(name)?.heads()),
             (None, None) => Ok(Vec::new()),
         }
     }
@@ -120,7 +120,7 @@ impl Shelves {
         Ok(())
     }
 
-    fn is_old(&self, name: &str) -> bool {
+    pub fn is_old(&self, name: &str) -> bool {
         name != LIVE && name != volume((self.clock.wall)())
     }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use tokio::time::Instant;
 
-use super::shelves::Shelves;
+use super::shelves::{LIVE, Shelves};
 use crate::Result;
 use crate::error::Context;
 
@@ -49,15 +49,32 @@ pub enum Frame {
 /// A document, as one member has it.
 type Source = (String, NodeId);
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Lane {
+    Old,
+    Current,
+    Live,
+}
+
+impl Lane {
+    fn of(shelves: &Shelves, document: &str) -> Self {
+        match document {
+            LIVE => Self::Live,
+            _ if shelves.is_old(document) => Self::Old,
+            _ => Self::Current,
+        }
+    }
+}
+
 pub struct Syncer {
     transport: Arc<dyn Transport>,
     sessions: BTreeMap<Source, SyncState>,
     /// Heads that members have announced and this node lacks.
     wanted: BTreeMap<Source, Vec<Head>>,
-    /// One pull at a time, or a new node would fetch every volume from every member at once.
-    pulling: Option<(Source, Instant)>,
-    /// The documents take turns in order of name, so the oldest comes first and none can starve the rest.
-    last_pulled: String,
+    /// One pull in each lane at a time, or a new node would fetch every volume from every member at once.
+    pulling: BTreeMap<Lane, (Source, Instant)>,
+    /// Old volumes take turns in order of name, so the oldest comes first and none can starve the rest.
+    last_old: String,
     early: Vec<(NodeId, Gossip)>,
     gap_due: Option<Instant>,
     announce_due: Option<Instant>,
@@ -66,13 +83,13 @@ pub struct Syncer {
 
 impl Syncer {
     pub fn new(transport: Arc<dyn Transport>) -> Self {
-        let (sessions, wanted, pulling, last_pulled, early) = Default::default();
+        let (sessions, wanted, pulling, last_old, early) = Default::default();
         Self {
             transport,
             sessions,
             wanted,
             pulling,
-            last_pulled,
+            last_old,
             early,
             gap_due: None,
             announce_due: None,
@@ -82,7 +99,7 @@ impl Syncer {
 
     pub fn next_timer(&self) -> Option<Instant> {
         self.pulling
-            .iter()
+            .values()
             .map(|(_, due)| *due)
             .chain(self.gap_due)
             .chain(self.announce_due)
@@ -97,6 +114,10 @@ impl Syncer {
             self.transport.publish(encode(&Gossip { document, change: ByteBuf::from(change) }));
         }
         self.announce_within(if small { ANNOUNCE_AFTER } else { Duration::ZERO });
+    }
+
+    pub fn announce_soon(&mut self) {
+        self.announce_within(ANNOUNCE_AFTER);
     }
 
     fn announce_within(&mut self, delay: Duration) {
@@ -133,7 +154,7 @@ impl Syncer {
     pub fn handle_link_change(&mut self, shelves: &mut Shelves, node: NodeId, up: bool) -> Result<()> {
         self.sessions.iter_mut().filter(|((_, with), _)| *with == node).for_each(|(_, session)| session.restart());
         self.wanted.retain(|(_, from), _| *from != node);
-        self.pulling.take_if(|((_, from), _)| *from == node);
+        self.pulling.retain(|_, ((_, from), _)| *from != node);
         if up { self.announce(shelves, [node]) } else { Ok(()) }
     }
 
@@ -188,36 +209,45 @@ impl Syncer {
         }
         self.wanted.retain(|(document, _), heads| !shelves.surely_contains(document, heads));
         // A member that has not delivered in time goes to the back: its heads are asked for afresh.
-        if let Some((source, _)) = self.pulling.take_if(|(_, due)| *due <= now) {
-            self.wanted.remove(&source);
-            self.send(source.1, &Frame::AskHeads);
+        for (lane, ((_, slow), _)) in self.pulling.extract_if(.., |_, (_, due)| *due <= now).collect::<Vec<_>>() {
+            self.wanted.retain(|(document, from), _| *from != slow || Lane::of(shelves, document) != lane);
+            self.send(slow, &Frame::AskHeads);
         }
-        self.pulling.take_if(|(source, _)| !self.wanted.contains_key(source));
-        while self.pulling.is_none()
-            && let Some(source) = self.next_source()
-        {
+        self.pulling.retain(|_, (source, _)| self.wanted.contains_key(source));
+        while let Some(source) = self.next_source(shelves) {
             self.pull(shelves, source)?;
         }
-        self.last_pulled = self.pulling.as_ref().map(|((document, _), _)| document.clone()).unwrap_or_default();
+        if !self.pulling.contains_key(&Lane::Old) {
+            self.last_old.clear();
+        }
         Ok(())
     }
 
-    fn next_source(&self) -> Option<Source> {
-        let later = self.wanted.keys().find(|(document, _)| *document > self.last_pulled);
-        later.or(self.wanted.keys().next()).cloned()
+    /// Search lists by arrival, so a member's current volume waits for its older ones.
+    fn next_source(&self, shelves: &Shelves) -> Option<Source> {
+        let has_older =
+            |member: &NodeId| self.wanted.keys().any(|(document, from)| from == member && shelves.is_old(document));
+        let can_start = |(document, from): &&Source| match Lane::of(shelves, document) {
+            lane if self.pulling.contains_key(&lane) => false,
+            lane => lane != Lane::Current || !has_older(from),
+        };
+        self.wanted.keys().filter(can_start).min_by_key(|(document, _)| *document <= self.last_old).cloned()
     }
 
     /// A member may only be behind, which shows once the document is loaded.
     fn pull(&mut self, shelves: &mut Shelves, source: Source) -> Result<()> {
         let ((document, from), heads) = (&source, self.wanted.remove(&source).unwrap_or_default());
-        self.last_pulled = document.clone();
         if shelves.turn_to(document)?.contains(&heads) {
             self.sessions.entry(source).or_default().agree(&heads);
             return Ok(());
         }
         self.sessions.entry(source.clone()).or_default().restart();
         self.speak(shelves, document, *from, true)?;
-        self.pulling = Some((source.clone(), Instant::now() + PULL_PATIENCE));
+        let lane = Lane::of(shelves, document);
+        if lane == Lane::Old {
+            self.last_old = document.clone();
+        }
+        self.pulling.insert(lane, (source.clone(), Instant::now() + PULL_PATIENCE));
         self.wanted.insert(source, heads);
         Ok(())
     }

@@ -164,7 +164,11 @@ impl Worker {
                     self.take_in(document, merged)?;
                 }
             }
-            Job::Link(node, up) => self.syncer.handle_link_change(&mut self.shelves, node, up)?,
+            Job::Announce => self.syncer.announce_soon(),
+            Job::Link(node, up) => {
+                let committed = self.commit();
+                self.syncer.handle_link_change(&mut self.shelves, node, up).and(committed)?;
+            }
             Job::Leading(leading) => self.leading = leading,
             Job::Inspect(inspect) => {
                 let committed = self.commit();

@@ -66,6 +66,7 @@ pub fn run_foreground(store: StoreDir, ready: impl FnOnce(BusId, ThisNode)) -> R
 
 fn run(store: StoreDir, lock: File, ready: impl FnOnce(BusId, ThisNode)) -> Result<()> {
     crate::process::keep_files_private();
+    crate::process::keep_memory_lean();
     start_log(capped_log(store.log()));
     let mut ready = Some(ready);
     loop {

@@ -204,7 +204,7 @@ impl Transport for Socket {
         for to in self.links().into_keys() {
             self.network.change(|wires| {
                 wires.random.u8(..8) == 0
-                    || self.carry(wires, to, |from| Incoming::Gossip { from, bytes: bytes.clone() })
+                    || self.carry(wires, to, |from| Incoming::Gossip { from, bytes: bytes.clone(), reached_all: true })
             });
         }
     }

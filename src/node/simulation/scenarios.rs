@@ -424,6 +424,23 @@ fn a_node_that_was_away_for_months_gets_every_volume_and_finds_the_newest_first(
 }
 
 #[test]
+fn a_member_that_falls_silent_holds_up_no_other_document() {
+    story(&[1, 2, 3], async |mesh| {
+        // Too large for gossip, so each must be pulled.
+        let large = "x".repeat(100_000);
+        mesh.network.change(|wires| wires.delay = Duration::from_millis(100));
+        mesh.say(1, &large).await;
+        // Its heads have arrived, and the request for the change has not.
+        sleep(Duration::from_millis(150)).await;
+        mesh.split(&[1]);
+        mesh.call(0, api::AddToBoard { section: "notes".into(), text: large }).await.unwrap();
+        pass(2).await;
+        assert!(mesh.chat(2).await.is_empty());
+        assert_eq!(mesh.call(2, api::GetBoard {}).await.unwrap().entries.len(), 1);
+    });
+}
+
+#[test]
 fn a_dead_agents_lock_goes_to_the_waiter_at_expiry_and_its_claim_can_be_taken_over() {
     story(&[1, 2], async |mesh| {
         mesh.claim(0, "t1").await;

@@ -190,14 +190,14 @@ impl Driver {
     /// An author sends to all its links, so a message is passed on only if this node has one that the sender lacks.
     fn gossiped(&mut self, sender: PeerId, id: &gossipsub::MessageId, bytes: Vec<u8>) {
         let Some(from) = PublicKey::of_peer(&sender).map(|key| key.id()) else { return };
-        let reaches_all = self.survey.lock().neighbours.get(&from).is_some_and(|theirs| {
+        let reached_all = self.survey.lock().neighbours.get(&from).is_some_and(|theirs| {
             self.board.members.nodes().iter().all(|node| *node == from || theirs.contains_key(node))
         });
-        let verdict = if reaches_all { MessageAcceptance::Ignore } else { MessageAcceptance::Accept };
+        let verdict = if reached_all { MessageAcceptance::Ignore } else { MessageAcceptance::Accept };
         if let Some(gossip) = self.board.swarm.behaviour_mut().gossip.as_mut() {
             gossip.inner.report_message_validation_result(id, &sender, verdict);
         }
-        self.report(Incoming::Gossip { from, bytes });
+        self.report(Incoming::Gossip { from, bytes, reached_all });
     }
 
     fn addresses_changed(&mut self) {
