@@ -74,17 +74,7 @@ const ROUNDS: &[(usize, &[&str])] = &[
     ),
     (30, &["-alice: status --json", "alice: peers promote {id}"]),
     (3, &["bob: events --verify", "bob: archive ../archive", "bob: import ../old"]),
-    (
-        10,
-        &[
-            "bob: net",
-            "bob: doctor",
-            "bob: guide",
-            "bob: schema",
-            "bob: install-hooks claude",
-            "bob: uninstall-hooks claude",
-        ],
-    ),
+    (10, &["bob: net", "bob: guide", "bob: schema", "bob: install-hooks claude", "bob: uninstall-hooks claude"]),
     (3, &["carol: stop", "carol: serve"]),
 ];
 

@@ -10,7 +10,8 @@ use crate::timing::nodes::{Memory, load};
 use crate::timing::{self, median, sentence};
 
 const AGENTS: usize = 4;
-const MESSAGES: usize = 512;
+/// In which every node has one agent speak. It is the same at each size, since a node batches what comes sooner.
+const ROUND: Duration = Duration::from_millis(1500);
 /// Until the nodes have stopped telling each other of the last joins.
 const CALM: Duration = Duration::from_secs(25);
 const AT_REST: Duration = Duration::from_secs(10);
@@ -39,19 +40,19 @@ fn terms(site: &Site) -> usize {
     log.lines().filter_map(|line| line.split(" term=").nth(1)).collect::<BTreeSet<_>>().len()
 }
 
-/// In kB a message, beyond `at_rest` kB a second.
+/// Each agent says one thing. Returns kB a message, beyond `at_rest` kB a second.
 fn talk(sites: &[Site], at_rest: f64) -> f64 {
     let (mark, mut random) = (format!("round{}.", sites.len()), fastrand::Rng::new());
-    let (before, started) = (loopback_kilobytes(), Instant::now());
-    for nth in 0..MESSAGES {
+    let (messages, before, started) = (sites.len() * AGENTS, loopback_kilobytes(), Instant::now());
+    for nth in 0..messages {
         as_agent(sites, nth, &["say", "all", &mark, &sentence(&mut random)]);
-        sleep(Duration::from_millis(20));
+        sleep(ROUND / sites.len() as u32);
     }
     sleep(Duration::from_secs(2));
     let traffic = loopback_kilobytes() - before - at_rest * started.elapsed().as_secs_f64();
     let heard = |site: &Site| site.column(&["search", &mark, "-n", "999"], "hits", "from").len();
-    sites.iter().for_each(|site| eventually("every message arrives", || heard(site) == MESSAGES));
-    traffic / MESSAGES as f64
+    sites.iter().for_each(|site| eventually("every message arrives", || heard(site) == messages));
+    traffic / messages as f64
 }
 
 pub fn run() {
