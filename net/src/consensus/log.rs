@@ -145,10 +145,10 @@ impl Log {
 }
 
 /// Jobs that arrive together share one write. After a failure nothing more is written, or the
-/// stored log would have a hole.
+/// stored log would have a hole, and every later job is told its cause.
 async fn work(disk: Arc<dyn Disk>, clock: LogClock, mut queued: mpsc::UnboundedReceiver<Job>) {
     let mut commit_point: Option<(Option<LogId>, Instant)> = None;
-    let mut open = true;
+    let (mut open, mut outcome) = (true, Ok(()));
     while open {
         let mut jobs = Vec::new();
         let receive = queued.recv_many(&mut jobs, usize::MAX);
@@ -181,8 +181,9 @@ async fn work(disk: Arc<dyn Disk>, clock: LogClock, mut queued: mpsc::UnboundedR
                 .take_if(|point| is_owed || is_ripe(point))
                 .map(|(id, _)| Write::Set { key: "committed", value: encode(&(id, clock.anchor())) }),
         );
-        let outcome = if writes.is_empty() { Ok(()) } else { disk.write(&writes) };
-        open &= outcome.is_ok();
+        if outcome.is_ok() && !writes.is_empty() {
+            outcome = disk.write(&writes);
+        }
         let copy = || outcome.as_ref().copied().map_err(|error| io::Error::new(error.kind(), error.to_string()));
         for job in jobs {
             match job {
