@@ -7,6 +7,7 @@ pub mod namespaces;
 use std::cell::RefCell;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -122,8 +123,11 @@ impl World {
     }
 
     pub fn join_up<const N: usize>(sites: [Site; N], names: [&str; N]) -> [Site; N] {
-        // Not the default port, which another test's node would take while this one is down.
-        sites[0].ok(&["serve", "--port", "0"]);
+        for site in &sites {
+            // Not the default port, which another test's node would take while this one is down.
+            fs::DirBuilder::new().mode(0o700).create(site.store()).unwrap();
+            fs::write(site.store().join("settings.json"), r#"{"port": 0}"#).unwrap();
+        }
         sites[0].ok(&["join", "--name", names[0]]);
         for (site, name) in sites.iter().zip(names).skip(1) {
             site.ok(&["join", &sites[0].ticket(), "--name", name]);
