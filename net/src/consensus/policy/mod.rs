@@ -14,6 +14,8 @@ use crate::NodeId;
 pub(super) const HEARTBEAT: Duration = Duration::from_millis(200);
 /// Silence from a leader, beyond four round trips, that counts as its loss: a heartbeat, and time for TCP to send it again.
 const LEADER_SILENCE: Duration = Duration::from_millis(500);
+/// Voters answer every heartbeat, so a leader can tell that it has lost them sooner than pings would.
+const VOTER_SILENCE: Duration = LEADER_SILENCE.saturating_mul(2);
 /// Other members are heard through pings, once a second.
 const MEMBER_SILENCE: Duration = Duration::from_millis(2500);
 /// What an election gets, beyond four round trips, before another is started.
@@ -157,11 +159,11 @@ impl Facts {
             || self.peers.iter().filter(|(node, _)| self.votes(**node)).map(|(_, peer)| peer.silent).max();
         match leader {
             _ if self.leaving => RECHECK,
-            Some(leader) if leader == self.me => (LEADER_SILENCE * 2)
-                .saturating_sub(quietest_voter().unwrap_or_default())
-                .clamp(RECHECK, RECHECK_AT_REST),
+            Some(leader) if leader == self.me => {
+                VOTER_SILENCE.saturating_sub(quietest_voter().unwrap_or_default()).clamp(RECHECK, RECHECK_AT_REST)
+            }
             Some(leader) => {
-                let allowed = LEADER_SILENCE + self.peers.get(&leader).map_or(Duration::ZERO, |peer| peer.rtt * 4);
+                let allowed = self.peers.get(&leader).map_or(LEADER_SILENCE, silence_allowed_as_leader);
                 allowed.saturating_sub(self.leader_silent.unwrap_or_default()).min(RECHECK_AT_REST)
             }
             None => RECHECK,
@@ -170,7 +172,7 @@ impl Facts {
 
     fn live_leader(&self) -> Option<NodeId> {
         self.leader.filter(|leader| {
-            let heard = |(silent, peer): (Duration, &Peer)| silent < LEADER_SILENCE + peer.rtt * 4;
+            let heard = |(silent, peer): (Duration, &Peer)| silent < silence_allowed_as_leader(peer);
             *leader == self.me || self.leader_silent.zip(self.peers.get(leader)).is_some_and(heard)
         })
     }
@@ -184,8 +186,7 @@ impl Policy {
         let report = Report {
             leaderless: live.is_none().then_some((facts.log,)),
             learner: !facts.votes(facts.me),
-            // Voters answer every heartbeat, so a leader can tell sooner than pings would.
-            stranded: leading && !facts.majority(|node| facts.heard_within(node, LEADER_SILENCE * 2)),
+            stranded: leading && !facts.majority(|node| facts.heard_within(node, VOTER_SILENCE)),
             leaving: facts.leaving,
             sees: facts.peers.keys().copied().filter(|node| facts.reaches(*node)).collect(),
         };
@@ -297,6 +298,10 @@ impl Policy {
         let workable = voters.iter().filter(|node| facts.reaches(**node)).count() * 2 > voters.len();
         if workable { voters } else { BTreeSet::from([front.node]) }
     }
+}
+
+fn silence_allowed_as_leader(peer: &Peer) -> Duration {
+    LEADER_SILENCE + peer.rtt * 4
 }
 
 /// Could take over at this moment.
